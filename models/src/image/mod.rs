@@ -1,0 +1,70 @@
+//! From the bytes of an image file to the pixels that a model was trained on.
+//!
+//! The format is told by content. The picture is turned upright, flattened on white, and resized and
+//! cropped as the model's own files state, with Pillow's antialiasing. Only the region that survives
+//! the crop is resized. A file that cannot give its whole picture is a [`BadRow`].
+
+mod decode;
+mod geometry;
+mod jpeg;
+mod recipe;
+mod resize;
+#[cfg(test)]
+mod tests;
+
+use std::panic::catch_unwind;
+
+use self::geometry::Geometry;
+use crate::{BadRow, ModelFiles, Result};
+
+/// The most pixels that one image may have. The largest phone cameras make 200 million.
+pub const MAX_PIXELS: u64 = 250_000_000;
+
+/// How closely [`Preprocessor::prepare`] follows the reference implementation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fidelity {
+    /// Every pixel is decoded.
+    Exact,
+    /// A large JPEG may be decoded at reduced scale, never below twice the size that the model needs.
+    Fast,
+}
+
+/// A model's input before normalization.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pixels {
+    /// Height × width × 3 bytes.
+    pub rgb: Vec<u8>,
+}
+
+/// One model's way of turning an image file into [`Pixels`].
+#[derive(Clone, Debug)]
+pub struct Preprocessor {
+    geometry: Geometry,
+    scale: [f32; 3],
+    shift: [f32; 3],
+}
+
+impl Preprocessor {
+    /// Reads timm's `pretrained_cfg` in `config.json`, or else transformers' `preprocessor_config.json`.
+    pub fn from_files(files: &ModelFiles) -> Result<Self> {
+        recipe::read(files)
+    }
+
+    /// The height and width of every result.
+    pub fn size(&self) -> (usize, usize) {
+        (self.geometry.crop.height as usize, self.geometry.crop.width as usize)
+    }
+
+    /// The scale and shift of each channel: the model's input is `byte * scale + shift`.
+    pub fn normalization(&self) -> ([f32; 3], [f32; 3]) {
+        (self.scale, self.shift)
+    }
+
+    /// Decodes, resizes and crops one image file.
+    pub fn prepare(&self, encoded: &[u8], fidelity: Fidelity) -> Result<Pixels, BadRow> {
+        // A damaged file that trips a decoder's assertion must cost one row, not the job.
+        let picture = catch_unwind(|| decode::decode(encoded, &self.geometry, fidelity))
+            .unwrap_or_else(|_| Err(BadRow("the image is damaged".into())))?;
+        Ok(resize::resize(&picture, &self.geometry))
+    }
+}

@@ -1,0 +1,78 @@
+//! Building each row's prompt. What all rows start with (the system message, the examples, and the
+//! instructions before the first cell) is tokenized once.
+
+use std::sync::{Arc, OnceLock};
+
+use serde::Deserialize;
+
+use super::chat::Frame;
+use super::tokenizer::Marked;
+use super::{Chat, Piece, Tokenizer};
+use crate::{BadRow, Error, ModelFiles, Result};
+
+/// Eight times what prose takes. A prompt past this cannot fit the model, and is refused unread.
+const MAX_BYTES_PER_TOKEN: usize = 32;
+
+/// Turns the user's message of each row into the token ids of a whole prompt.
+pub struct Prompter {
+    tokenizer: Arc<Tokenizer>,
+    frame: Frame,
+    /// What the tokenizer puts before a raw prompt. A chat template writes its own start token.
+    start_tokens: Vec<u32>,
+    /// The longest sequence that the model takes, if its files say.
+    context: Option<usize>,
+    /// Learned from the first row. It saves work and never changes a result.
+    shared: OnceLock<Shared>,
+}
+
+#[derive(Default)]
+struct Shared {
+    text: String,
+    /// `ids` covers this many bytes of `text`.
+    settled: usize,
+    ids: Vec<u32>,
+}
+
+impl Prompter {
+    /// Renders the model's chat template around `chat`, with thinking turned off.
+    pub fn new(files: &ModelFiles, tokenizer: Arc<Tokenizer>, chat: Chat) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Config {
+            max_position_embeddings: Option<usize>,
+        }
+        let frame = Frame::new(files, &tokenizer, &chat)?;
+        let start_tokens = if chat.raw { tokenizer.start_tokens() } else { Ok(Vec::new()) };
+        let start_tokens =
+            start_tokens.map_err(|error| Error::invalid(files.folder().join("tokenizer.json"), error))?;
+        let context = files.json::<Config>("config.json")?.max_position_embeddings;
+        Ok(Self { tokenizer, frame, start_tokens, context, shared: OnceLock::new() })
+    }
+
+    /// The ids of the prompt whose last user turn is `message`.
+    pub fn encode(&self, message: &[Piece]) -> Result<Vec<u32>, BadRow> {
+        let bytes: usize = message.iter().map(|(Piece::Template(text) | Piece::Cell(text))| text.len()).sum();
+        if let Some(context) = self.context.filter(|&context| bytes / MAX_BYTES_PER_TOKEN > context) {
+            return Err(BadRow(format!("the prompt is too long: {bytes} bytes, and the model takes {context} tokens")));
+        }
+        let (prompt, constant) = self.frame.around(message);
+        let ids = self.tokenize(&prompt, constant);
+        let mut ids = ids.map_err(|error| BadRow(format!("the prompt cannot be tokenized: {error}")))?;
+        if !ids.starts_with(&self.start_tokens) {
+            ids.splice(..0, self.start_tokens.iter().copied());
+        }
+        if ids.is_empty() { Err(BadRow("the prompt is empty".into())) } else { Ok(ids) }
+    }
+
+    fn tokenize(&self, prompt: &Marked, constant: usize) -> tokenizers::Result<Vec<u32>> {
+        let shared = self.shared.get_or_init(|| {
+            let start = prompt.slice(0..constant);
+            let settled = self.tokenizer.settled(&start);
+            settled.map(|(settled, ids)| Shared { text: start.text, settled, ids }).unwrap_or_default()
+        });
+        if !prompt.text[..constant].starts_with(&shared.text) {
+            return self.tokenizer.encode(prompt);
+        }
+        let rest = self.tokenizer.encode(&prompt.slice(shared.settled..prompt.text.len()))?;
+        Ok([&shared.ids[..], &rest].concat())
+    }
+}
