@@ -116,7 +116,7 @@ impl Geometry {
     }
 }
 
-fn swaps_axes(orientation: Orientation) -> bool {
+pub(super) fn swaps_axes(orientation: Orientation) -> bool {
     use Orientation::*;
     matches!(orientation, Rotate90 | Rotate270 | Rotate90FlipH | Rotate270FlipH)
 }

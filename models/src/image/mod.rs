@@ -23,9 +23,9 @@ pub const MAX_PIXELS: u64 = 250_000_000;
 /// How closely [`Preprocessor::prepare`] follows the reference implementation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fidelity {
-    /// Every pixel is decoded.
+    /// Every pixel is decoded, and the result is within a level or two of Pillow's.
     Exact,
-    /// A large JPEG may be decoded at reduced scale, never below twice the size that the model needs.
+    /// A large JPEG is decoded at reduced scale, never below twice the size that the model needs.
     Fast,
 }
 

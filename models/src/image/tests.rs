@@ -76,7 +76,7 @@ proptest! {
         let mut upright = DynamicImage::from(picture(width, height));
         upright.apply_orientation(orientation);
         let expected = resized(upright.into_rgb8(), Orientation::NoTransforms);
-        // A quarter turn swaps the two passes, and each rounds to a byte.
+        // Mirrored weights may round otherwise.
         prop_assert!(largest_difference(&resized(picture(width, height), orientation), &expected) <= 1);
     }
 
@@ -158,11 +158,12 @@ fn a_sliver_of_a_picture_is_not_enlarged_whole() {
 }
 
 #[test]
-fn fast_decoding_changes_only_large_jpegs_and_only_a_little() {
-    for (width, height, is_large) in [(90, 61, false), (101, 75, true), (149, 203, true), (403, 301, true)] {
+fn only_fast_decoding_reduces_a_jpeg_and_it_changes_little() {
+    for (width, height, divisor) in [(90, 61, 1), (101, 75, 2), (149, 203, 4), (403, 301, 8)] {
         let file = encode(&picture(width, height), ImageFormat::Jpeg);
         let [exact, fast] = [Fidelity::Exact, Fidelity::Fast].map(|fidelity| small().prepare(&file, fidelity).unwrap());
-        assert_eq!(exact != fast, is_large);
+        let decoded_width = |fidelity| jpeg::decode(&file, &small().geometry, fidelity).unwrap().rgb.width();
+        assert_eq!([Fidelity::Exact, Fidelity::Fast].map(decoded_width), [width, width.div_ceil(divisor)]);
         assert!(largest_difference(&exact, &fast) <= 4, "{width} x {height}");
     }
 }

@@ -1,0 +1,25 @@
+"""Write the tests' checkpoints and expected values: python models/tests/make_fixtures [PART...].
+
+Every expected value comes from transformers, timm or Pillow, never from forebay. The results are committed, so this
+runs only when a fixture changes. It needs the packages in benches/requirements.txt.
+"""
+
+import argparse
+
+import classifiers
+import decoders
+import images
+import published
+
+PARTS = {
+    "decoders": decoders.write,
+    "classifiers": classifiers.write,
+    "images": images.write,
+    "published": published.write,
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; all by default")
+    for part in parser.parse_args().parts or PARTS:
+        PARTS[part]()

@@ -1,0 +1,6 @@
+//! Every model, through the crate's public API, against outputs saved from transformers, timm and
+//! Pillow. `tests/make_fixtures` writes those outputs and the tiny checkpoints.
+
+mod fixtures;
+mod images;
+mod prompts;
