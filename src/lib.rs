@@ -1,1 +1,4 @@
-//! x
+//! A batch inference engine.
+
+pub mod io;
+pub mod prompt;

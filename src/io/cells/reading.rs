@@ -1,0 +1,90 @@
+//! Turns a column's cells into an array of the type that its evidence settled.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, PrimitiveBuilder, StringBuilder};
+use arrow::datatypes::{
+    ArrowPrimitiveType, DataType, Date32Type, Float64Type, Int64Type, TimeUnit, TimestampMicrosecondType,
+    TimestampNanosecondType,
+};
+use chrono::{DateTime, NaiveDate, TimeDelta, Utc};
+
+use super::number::{self, Mark};
+use super::{Rules, is_null_word, parse_bool};
+
+/// The only way that a cell can fail to fit a type that every cell was seen to fit.
+pub(in crate::io) const CHANGED: &str = "the file changed while it was being read. Run the job again.";
+
+#[derive(Clone, Debug)]
+pub(in crate::io) struct Reading {
+    pub(super) kind: DataType,
+    pub(super) day_first: bool,
+}
+
+impl Reading {
+    /// Fails with the index of a cell that does not fit.
+    pub(in crate::io) fn array<'a>(
+        &self,
+        cells: impl ExactSizeIterator<Item = Option<&'a str>> + Clone,
+        mark: Mark,
+        rules: &Rules,
+    ) -> Result<ArrayRef, usize> {
+        let cells = cells.map(|cell| cell.filter(|cell| !rules.is_given_null(cell)));
+        match self.kind {
+            DataType::Int64 => self.primitive::<Int64Type>(cells, |cell| number::parse(cell, mark)),
+            DataType::Float64 => {
+                self.primitive::<Float64Type>(cells, |cell| number::parse(cell, mark).filter(|x: &f64| !x.is_nan()))
+            }
+            DataType::Date32 => {
+                self.primitive::<Date32Type>(cells, |cell| Some(Date32Type::from_naive_date(self.date(cell, rules)?)))
+            }
+            DataType::Timestamp(TimeUnit::Nanosecond, _) => self
+                .primitive::<TimestampNanosecondType>(cells, |cell| self.instant(cell, rules)?.timestamp_nanos_opt()),
+            DataType::Timestamp(..) => self.primitive::<TimestampMicrosecondType>(cells, |cell| {
+                Some(self.instant(cell, rules)?.timestamp_micros())
+            }),
+            DataType::Boolean => {
+                let values = cells.enumerate().map(|(index, cell)| value(cell, parse_bool).ok_or(index));
+                Ok(Arc::new(BooleanArray::from(values.collect::<Result<Vec<_>, _>>()?)))
+            }
+            _ => {
+                let mut text = StringBuilder::with_capacity(cells.len(), cells.clone().flatten().map(str::len).sum());
+                text.extend(cells);
+                Ok(Arc::new(text.finish()))
+            }
+        }
+    }
+
+    fn primitive<'a, T: ArrowPrimitiveType>(
+        &self,
+        cells: impl ExactSizeIterator<Item = Option<&'a str>>,
+        parse: impl Fn(&str) -> Option<T::Native>,
+    ) -> Result<ArrayRef, usize> {
+        let mut array = PrimitiveBuilder::<T>::with_capacity(cells.len()).with_data_type(self.kind.clone());
+        for (index, cell) in cells.enumerate() {
+            array.append_option(value(cell, &parse).ok_or(index)?);
+        }
+        Ok(Arc::new(array.finish()))
+    }
+
+    fn date(&self, cell: &str, rules: &Rules) -> Option<NaiveDate> {
+        rules.moment(cell).and_then(|moment| if self.day_first { moment.day_first } else { moment.month_first })
+    }
+
+    #[inline]
+    fn instant(&self, cell: &str, rules: &Rules) -> Option<DateTime<Utc>> {
+        let moment = rules.moment(cell)?;
+        let date = if self.day_first { moment.day_first } else { moment.month_first }?;
+        let clock = date.and_time(moment.time.unwrap_or_default()).and_utc();
+        moment.offset.map_or(Some(clock), |offset| clock.checked_sub_signed(TimeDelta::seconds(offset.into())))
+    }
+}
+
+/// The cell's value or its null, or nothing if it is neither.
+#[inline]
+fn value<T>(cell: Option<&str>, parse: impl Fn(&str) -> Option<T>) -> Option<Option<T>> {
+    match cell {
+        None | Some("") => Some(None),
+        Some(cell) => parse(cell).map(Some).or_else(|| is_null_word(cell).then_some(None)),
+    }
+}

@@ -1,0 +1,102 @@
+//! One chunk of CSV, split into rows that fit the file's layout. Blank rows are left out.
+
+use super::layout::Layout;
+use super::syntax::{Span, split_row};
+use crate::io::cells::{Place, is_number};
+use crate::io::chunks::{Chunk, Origin};
+use crate::io::{Error, Result};
+
+pub(super) struct Rows {
+    text: String,
+    /// Row after row, `width` to each.
+    cells: Vec<Span>,
+    width: usize,
+    pub(super) origin: Origin,
+}
+
+impl Rows {
+    pub(super) fn split(chunk: Chunk, layout: &Layout) -> Result<Self> {
+        let Chunk { mut bytes, origin } = chunk;
+        let width = layout.columns.len();
+        let mut cells = Vec::with_capacity(bytes.len() / 8);
+        let mut at = 0;
+        while at < bytes.len() {
+            let first = cells.len();
+            let next = split_row(&mut bytes, at, layout.delimiter, &mut cells)
+                .map_err(|fault| origin.error_after(&bytes[..fault.at], fault.reason))?;
+            let row = &cells[first..];
+            if row.iter().all(|cell| cell.is_absent(&bytes)) {
+                cells.truncate(first);
+            } else if row.len() != width {
+                let ends_file = !matches!(bytes[next - 1], b'\n' | b'\r');
+                check_ragged(row, &bytes, layout, ends_file)
+                    .map_err(|reason| origin.error_after(&bytes[..at], reason))?;
+                cells.resize(first + width, Span::default());
+            }
+            at = next;
+        }
+        let (text, origin) = Chunk { bytes, origin }.into_text()?;
+        Ok(Self { text, cells, width, origin })
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.cells.len() / self.width
+    }
+
+    /// The column's cells. One that is empty and not quoted is absent.
+    pub(super) fn column(&self, column: usize) -> impl ExactSizeIterator<Item = Option<&str>> + Clone {
+        self.cells.chunks_exact(self.width).map(move |row| self.cell(row[column]))
+    }
+
+    #[inline]
+    fn cell(&self, span: Span) -> Option<&str> {
+        (!span.is_absent(self.text.as_bytes())).then(|| &self.text[span.range()])
+    }
+
+    /// Where the row starts.
+    pub(super) fn place(&self, row: usize) -> Place {
+        let before = &self.text.as_bytes()[..self.cells[row * self.width].range().start];
+        (self.origin.file.clone(), self.origin.line_after(before))
+    }
+
+    pub(super) fn error(&self, row: usize, reason: impl Into<String>) -> Error {
+        let (file, line) = self.place(row);
+        Error::line(&file.path, line, reason)
+    }
+
+    /// Whether the last row is the word "Total" and then nothing but numbers.
+    pub(super) fn ends_in_totals(&self) -> bool {
+        let Some(row) = self.cells.rchunks_exact(self.width).next() else { return false };
+        let label = self.cell(row[0]).unwrap_or("").trim_end_matches(':');
+        let mut sums = row[1..].iter().filter_map(|&span| self.cell(span)).filter(|cell| !cell.is_empty()).peekable();
+        ["total", "totals", "grand total"].iter().any(|word| label.eq_ignore_ascii_case(word))
+            && sums.peek().is_some()
+            && sums.all(is_number)
+    }
+}
+
+/// Allows a row that only leaves out empty cells at its end, or that ends in a delimiter as every row does.
+fn check_ragged(row: &[Span], bytes: &[u8], layout: &Layout, ends_file: bool) -> Result<(), String> {
+    let (found, width) = (row.len(), layout.columns.len());
+    let counts = || {
+        let plural = |count: usize| if count == 1 { "" } else { "s" };
+        format!("this row has {found} cell{}, but the table has {width} column{}", plural(found), plural(width))
+    };
+    if found == width + 1 && layout.rows_end_in_delimiter && row[width].is_absent(bytes) {
+        Ok(())
+    } else if found > width {
+        Err(format!(
+            "{}. Put quotes around a cell that holds {:?}. If the header is not line {}, give --skip-rows; if \
+             another character separates the cells, --delimiter.",
+            counts(),
+            char::from(layout.delimiter),
+            layout.first_line,
+        ))
+    } else if ends_file {
+        Err(format!("{}, and the file ends in the middle of the line. Was it cut short?", counts()))
+    } else if 2 * found < width {
+        Err(format!("{}. Delete the line if it is a note, or else add its missing cells.", counts()))
+    } else {
+        Ok(())
+    }
+}

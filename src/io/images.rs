@@ -1,0 +1,120 @@
+//! Which files are photos, and their list as a table of `path` and `class`.
+//!
+//! No photo is decoded here. Formats that cannot be decoded, such as HEIC and RAW, are listed all the same, so that
+//! they become failed rows and do not vanish.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow::array::{ArrayBuilder, ArrayRef, StringBuilder, UInt64Builder};
+use arrow::datatypes::{DataType, Field, SchemaRef};
+use image::ImageFormat;
+
+use super::format::{content_extension, extension};
+use super::listing::{Found, Listing, Selection, on_disk};
+use super::source::{Batches, MAX_BATCH_ROWS};
+use super::{Error, Format, KEY, Result};
+
+const EXTENSIONS: &[&str] = &[
+    "jpg", "jpeg", "jpe", "jfif", "png", "apng", "webp", "gif", "bmp", "tif", "tiff", // decoded
+    "heic", "heif", "hif", "avif", "jxl", "jp2", "pbm", "pgm", "ppm", "pnm", "tga", "exr", // failed rows
+    "dng", "raw", "cr2", "cr3", "crw", "nef", "nrw", "arw", "sr2", "raf", "orf", "rw2", "pef", "srw",
+    "x3f", // RAW
+];
+
+pub(super) struct Photos {
+    /// A file that is the whole input is a row whatever its name.
+    only_input: bool,
+}
+
+impl Photos {
+    pub(super) fn list(inputs: &[String]) -> Result<Listing> {
+        Listing::take(inputs, &mut Self { only_input: inputs.len() == 1 })
+    }
+}
+
+impl Selection for Photos {
+    fn describe(&self) -> String {
+        "photos (JPEG, PNG, WebP, TIFF, BMP or GIF)".into()
+    }
+
+    fn wants(&mut self, path: &Path, found: Found) -> Result<bool> {
+        if found == Found::Browsing || !self.only_input {
+            return Ok(is_photo(path));
+        }
+        if Format::of_extension(&content_extension(path)).is_some() {
+            return Err(Error::invalid(path, "this is a table. Name its column of photos with --image-column."));
+        }
+        Ok(true)
+    }
+
+    fn follows_manifests(&self) -> bool {
+        false
+    }
+}
+
+/// The extension decides. A name with none, as downloads often have, is judged by the file's first bytes.
+pub(super) fn is_photo(path: &Path) -> bool {
+    let extension = extension(path);
+    let is_extension = extension.len() <= 7
+        && extension.starts_with(|c: char| c.is_ascii_alphabetic())
+        && extension.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    if is_extension {
+        return EXTENSIONS.contains(&extension.as_str());
+    }
+    let mut start = [0; 16];
+    File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && matches!(
+            image::guess_format(&start),
+            Ok(ImageFormat::Jpeg | ImageFormat::Png | ImageFormat::WebP | ImageFormat::Gif | ImageFormat::Tiff)
+        )
+}
+
+pub(super) fn fields() -> Vec<Field> {
+    vec![Field::new("path", DataType::Utf8, false), Field::new("class", DataType::Utf8, false)]
+}
+
+/// The columns of `schema`, for every photo.
+pub(super) fn batches(listing: &Listing, schema: SchemaRef, batch_bytes: usize) -> Batches {
+    let mut files = listing.files().peekable();
+    let mut last_folder: Option<(PathBuf, String)> = None;
+    Box::new(std::iter::from_fn(move || {
+        files.peek()?;
+        let (mut paths, mut classes, mut keys) = (StringBuilder::new(), StringBuilder::new(), UInt64Builder::new());
+        for file in files.by_ref().take(MAX_BATCH_ROWS) {
+            let file = match file {
+                Ok(file) => file,
+                Err(error) => return Some(Err(error)),
+            };
+            let folder = file.path.parent().unwrap_or(Path::new(""));
+            last_folder.take_if(|(last, _)| last != folder);
+            let (_, class) = last_folder.get_or_insert_with(|| (folder.into(), class_of(folder)));
+            paths.append_value(file.path.to_string_lossy());
+            classes.append_value(class);
+            keys.append_value(file.key(0));
+            if paths.values_slice().len() + classes.values_slice().len() + 16 * keys.len() >= batch_bytes {
+                break;
+            }
+        }
+        let rows = keys.len();
+        let columns = schema.fields().iter().map(|field| -> ArrayRef {
+            match field.name().as_str() {
+                KEY => Arc::new(keys.finish()),
+                "path" => Arc::new(paths.finish()),
+                _ => Arc::new(classes.finish()),
+            }
+        });
+        Some(Ok(super::table::batch(&schema, columns.collect(), rows)))
+    }))
+}
+
+/// The folder's name, even if it was written as `.` or not at all.
+fn class_of(folder: &Path) -> String {
+    let name = folder.file_name().map(Into::into).or_else(|| {
+        let real = on_disk(folder).canonicalize().ok()?;
+        real.file_name().map(ToOwned::to_owned)
+    });
+    name.unwrap_or_default().to_string_lossy().into_owned()
+}

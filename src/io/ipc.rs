@@ -1,0 +1,120 @@
+//! Reads Arrow IPC files and streams, and writes files.
+//!
+//! The format can only be read a stored batch at a time, so memory follows the largest batch in the file.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read, Seek, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchReader, UInt64Array};
+use arrow::compute::take_record_batch;
+use arrow::datatypes::{Schema, SchemaRef};
+use arrow::error::ArrowError;
+use arrow::ipc::reader::{FileReader, StreamReader};
+use arrow::ipc::writer::FileWriter;
+
+use super::listing::Listing;
+use super::output::Encoder;
+use super::table::{Piece, Reader, StoredColumns, Survey, each_file, flatten};
+use super::{CsvOptions, Error, Result};
+
+const FILE_MAGIC: &[u8] = b"ARROW1";
+const STREAM_MAGIC: &[u8] = &[0xff; 4];
+
+pub(super) fn survey(listing: &Listing, options: &CsvOptions) -> Result<(Survey, Box<dyn Reader>)> {
+    let (mut columns, mut rows) = (StoredColumns::default(), 0);
+    for file in listing.files() {
+        let path = file?.path;
+        let mut count = 0;
+        for batch in open(&path, Some(Vec::new()))? {
+            count += batch.map_err(|error| unreadable(&path, error))?.num_rows() as u64;
+        }
+        columns.add(&path, &open(&path, None)?.schema(), count > 0)?;
+        rows += count;
+    }
+    Ok((Survey { fields: columns.finish(options)?, rows: Some(rows), notes: Vec::new() }, Box::new(IpcReader)))
+}
+
+fn open(path: &Path, columns: Option<Vec<usize>>) -> Result<Box<dyn RecordBatchReader>> {
+    let mut file = File::open(path).map_err(Error::reading(path))?;
+    let mut magic = Vec::new();
+    (&file).take(6).read_to_end(&mut magic).and_then(|_| file.rewind()).map_err(Error::reading(path))?;
+    let file = BufReader::new(file);
+    let reader: Result<Box<dyn RecordBatchReader>, _> = if magic == FILE_MAGIC {
+        FileReader::try_new(file, columns).map(|reader| Box::new(reader) as _)
+    } else if magic.starts_with(STREAM_MAGIC) {
+        StreamReader::try_new(file, columns).map(|reader| Box::new(reader) as _)
+    } else {
+        return Err(Error::invalid(path, "not an Arrow file"));
+    };
+    reader.map_err(|error| unreadable(path, error))
+}
+
+fn unreadable(path: &Path, error: ArrowError) -> Error {
+    Error::invalid(path, format!("not a readable Arrow file ({error})"))
+}
+
+#[derive(Debug)]
+struct IpcReader;
+
+impl Reader for IpcReader {
+    fn read(
+        &self,
+        listing: &Listing,
+        wanted: SchemaRef,
+        batch_bytes: usize,
+    ) -> Box<dyn Iterator<Item = Result<Piece>>> {
+        Box::new(each_file(listing, move |input| {
+            let stored = open(&input.path, None)?.schema();
+            let mut columns: Vec<_> =
+                wanted.fields().iter().filter_map(|field| stored.index_of(field.name()).ok()).collect();
+            columns.sort_unstable();
+            Ok(open(&input.path, Some(columns))?.flat_map(move |batch| {
+                let input = Arc::clone(&input);
+                flatten(batch.map_err(|error| unreadable(&input.path, error)).map(|batch| {
+                    cut(batch, batch_bytes).map(move |rows| {
+                        Ok((Arc::clone(&input), rows.map_err(|error| unreadable(&input.path, error))?))
+                    })
+                }))
+            }))
+        }))
+    }
+}
+
+/// Copies the rows out in pieces of about `batch_bytes`. A slice would keep the whole stored batch in memory.
+fn cut(batch: RecordBatch, batch_bytes: usize) -> impl Iterator<Item = Result<RecordBatch, ArrowError>> {
+    let bytes: usize = batch.columns().iter().map(|column| column.to_data().get_slice_memory_size().unwrap_or(0)).sum();
+    let rows = batch.num_rows();
+    let step = (rows / bytes.div_ceil(batch_bytes.max(1)).max(1)).max(1);
+    (0..rows).step_by(step).map(move |start| match batch.num_columns() {
+        0 => Ok(batch.clone()),
+        _ => take_record_batch(&batch, &UInt64Array::from_iter_values(start as u64..rows.min(start + step) as u64)),
+    })
+}
+
+pub(super) struct IpcEncoder<W: Write>(FileWriter<W>);
+
+impl<W: Write> IpcEncoder<W> {
+    pub(super) fn new(sink: W, schema: &Schema) -> io::Result<Self> {
+        FileWriter::try_new(sink, schema).map(Self).map_err(system_cause)
+    }
+}
+
+impl<W: Write + Send> Encoder for IpcEncoder<W> {
+    fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
+        self.0.write(batch).map_err(system_cause)
+    }
+
+    fn finish(&mut self) -> io::Result<()> {
+        self.0.finish().map_err(system_cause)
+    }
+}
+
+/// Unwraps an error of the storage, so that a full disk reads as one.
+pub(super) fn system_cause(error: ArrowError) -> io::Error {
+    match error {
+        ArrowError::IoError(_, cause) => cause,
+        other => io::Error::other(other),
+    }
+}

@@ -1,0 +1,190 @@
+//! Reads and writes JSON Lines: one object a line.
+//!
+//! As with CSV, a survey of every line settles the types before a second pass converts them, and both parse chunks in
+//! parallel. The columns are the keys of all the rows. JSON has no dates, so strings are dates if they all read as one.
+
+mod shape;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+use std::io::{self, BufWriter, Write};
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, cast::AsArray};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::json::writer::LineDelimited;
+use arrow::json::{ReaderBuilder, WriterBuilder};
+
+use self::shape::{Line, Shape};
+use super::cells::{CHANGED, Mark, Reading, Rules};
+use super::chunks::{CHUNK_BYTES, Chunk, Origin, TextFile, chunk_bytes, line_end};
+use super::ipc::system_cause;
+use super::listing::Listing;
+use super::output::{CellText, Encoder};
+use super::parallel::map_in_order;
+use super::table::{Piece, Reader, Survey, batch, each_file, with_given_type};
+use super::{ColumnType, CsvOptions, Error, Result};
+
+fn chunks(listing: &Listing, rules: Arc<Rules>, size: usize) -> impl Iterator<Item = Result<Chunk>> + use<> {
+    each_file(listing, move |file| Ok(TextFile::open(file, &rules.options)?.chunks(size, line_end)))
+}
+
+/// The lines that are not blank, each with its offset.
+fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    let mut start = 0;
+    let ends = memchr::memchr2_iter(b'\n', b'\r', text.as_bytes()).chain([text.len()]);
+    ends.map(move |end| (start, text[std::mem::replace(&mut start, end + 1)..end].trim_ascii()))
+        .filter(|(_, line)| !line.is_empty())
+}
+
+/// Widens `row` to hold the chunk's rows, and counts them.
+fn examine(text: &str, origin: &Origin, row: &mut Shape, rules: &Rules) -> Result<u64> {
+    let mut rows = 0;
+    for (offset, line) in lines(text) {
+        let before = &text.as_bytes()[..offset];
+        if !line.starts_with('{') {
+            let what = if line.starts_with('[') { "a JSON array" } else { "not a JSON object" };
+            return Err(
+                origin.error_after(before, format!("this is {what}. JSON Lines has one whole object on each line."))
+            );
+        }
+        let place = || (Arc::clone(&origin.file), origin.line_after(before));
+        Line { text: line, place: &place, rules }.widen(row).map_err(|error| {
+            let message = error.to_string();
+            let what = message.rsplit_once(" at line ").map_or(&*message, |(what, _)| what);
+            origin.error_after(
+                before,
+                match error.is_data() {
+                    true => what.into(),
+                    false => {
+                        format!("{what} at character {}. JSON Lines has one whole object on each line.", error.column())
+                    }
+                },
+            )
+        })?;
+        rows += 1;
+    }
+    Ok(rows)
+}
+
+pub(super) fn survey(listing: &Listing, options: &CsvOptions) -> Result<(Survey, Box<dyn Reader>)> {
+    let rules = Arc::new(Rules::new(options));
+    let examined = map_in_order(chunks(listing, Arc::clone(&rules), CHUNK_BYTES), {
+        let rules = Arc::clone(&rules);
+        move |chunk| -> Result<_> {
+            let ((text, origin), mut shape) = (chunk?.into_text()?, Shape::Null);
+            let rows = examine(&text, &origin, &mut shape, &rules)?;
+            Ok((text, origin, shape, rows))
+        }
+    });
+    let (mut row, mut rows) = (Shape::Null, 0);
+    for chunk in examined {
+        let (text, origin, shape, count) = chunk?;
+        if let Err(conflict) = row.merge(shape) {
+            // Going through the chunk again, now beside the earlier rows, finds the line.
+            examine(&text, &origin, &mut row, &rules)?;
+            return Err(Error::invalid(&origin.file.path, conflict));
+        }
+        rows += count;
+    }
+
+    let mut conversion = Conversion { rules, decoded: HashMap::new(), has_empty_object: row.has_empty_object() };
+    let columns = if let Shape::Object(columns) = row { columns } else { Default::default() };
+    let mut fields = Vec::new();
+    for (name, shape) in columns {
+        let mut decoded = Field::new(&name, shape.data_type(), true);
+        if options.column_type(&name) == Some(ColumnType::Text)
+            && !decoded.data_type().is_nested()
+            && !matches!(shape, Shape::Object(_))
+        {
+            decoded.set_data_type(DataType::Utf8);
+        }
+        let (field, dates) = match shape {
+            Shape::Strings(Some(dates)) => dates.settle(&name).map(|(field, reading)| (field, Some(reading)))?,
+            _ => (decoded.clone(), None),
+        };
+        conversion.decoded.insert(name, (decoded, dates.filter(|_| field.data_type().is_temporal())));
+        fields.push(with_given_type(field, options)?);
+    }
+    Ok((Survey { fields, rows: Some(rows), notes: Vec::new() }, Box::new(JsonReader(Arc::new(conversion)))))
+}
+
+#[derive(Debug)]
+struct JsonReader(Arc<Conversion>);
+
+#[derive(Debug)]
+struct Conversion {
+    rules: Arc<Rules>,
+    /// Each column as JSON holds it, and how to read its strings if they are dates.
+    decoded: HashMap<String, (Field, Option<Reading>)>,
+    has_empty_object: bool,
+}
+
+impl Reader for JsonReader {
+    fn read(
+        &self,
+        listing: &Listing,
+        wanted: SchemaRef,
+        batch_bytes: usize,
+    ) -> Box<dyn Iterator<Item = Result<Piece>>> {
+        let conversion = Arc::clone(&self.0);
+        let chunks = chunks(listing, Arc::clone(&conversion.rules), chunk_bytes(batch_bytes));
+        Box::new(map_in_order(chunks, move |chunk| conversion.convert(chunk?, &wanted)))
+    }
+}
+
+impl Conversion {
+    fn convert(&self, chunk: Chunk, wanted: &Schema) -> Result<Piece> {
+        let (text, origin) = chunk.into_text()?;
+        let changed = || Error::invalid(&origin.file.path, CHANGED);
+        let columns: Vec<_> = wanted.fields().iter().filter_map(|field| self.decoded.get(field.name())).collect();
+        let schema = Arc::new(Schema::new(columns.iter().map(|(field, _)| field.clone()).collect::<Vec<_>>()));
+        let rows = lines(&text).count();
+        if rows == 0 || columns.is_empty() {
+            return Ok((origin.file, batch(&Arc::new(Schema::empty()), Vec::new(), rows)));
+        }
+
+        let builder = ReaderBuilder::new(schema).with_batch_size(rows).with_coerce_primitive(true);
+        let decoded =
+            builder.with_ignore_type_conflicts(self.has_empty_object).build_decoder().and_then(|mut decoder| {
+                decoder.decode(text.as_bytes())?;
+                decoder.flush()
+            });
+        let decoded =
+            decoded.map_err(|error| Error::invalid(&origin.file.path, error.to_string()))?.ok_or_else(changed)?;
+
+        let (mut fields, mut arrays) = (Vec::new(), Vec::new());
+        for ((field, dates), array) in columns.into_iter().zip(decoded.columns()) {
+            let array = match dates {
+                Some(dates) => {
+                    dates.array(array.as_string::<i32>().iter(), Mark::Point, &self.rules).map_err(|_| changed())?
+                }
+                None => Arc::clone(array),
+            };
+            fields.push(Field::new(field.name(), array.data_type().clone(), true));
+            arrays.push(array);
+        }
+        Ok((origin.file, batch(&Arc::new(Schema::new(fields)), arrays, decoded.num_rows())))
+    }
+}
+
+pub(super) struct JsonEncoder<W: Write>(arrow::json::Writer<BufWriter<W>, LineDelimited>);
+
+impl<W: Write> JsonEncoder<W> {
+    pub(super) fn new(sink: W, schema: &SchemaRef) -> io::Result<Self> {
+        CellText::of_columns(&RecordBatch::new_empty(Arc::clone(schema)))?;
+        Ok(Self(WriterBuilder::new().with_explicit_nulls(true).build(BufWriter::with_capacity(CHUNK_BYTES, sink))))
+    }
+}
+
+impl<W: Write + Send> Encoder for JsonEncoder<W> {
+    fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
+        self.0.write(batch).map_err(system_cause)
+    }
+
+    fn finish(&mut self) -> io::Result<()> {
+        self.0.finish().map_err(system_cause)?;
+        self.0.get_mut().flush()
+    }
+}

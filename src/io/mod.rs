@@ -1,0 +1,55 @@
+//! Files in, files out.
+//!
+//! ```text
+//! Source ─open─▶ Scan ─table─▶ record batches … ─▶ Writer ─commit─▶ a file, or a folder of parts
+//!        list the files,       in input order,     staged under a
+//!        settle the schema     bounded in bytes    hidden name
+//! ```
+//!
+//! Everything that can be wrong with an input's layout or types, or with an output's name, is found by
+//! [`Source::open`] and [`Output::prepare`], before any work. Memory does not grow with the number of rows or files.
+
+mod cells;
+mod chunks;
+mod csv;
+mod error;
+mod format;
+mod images;
+mod ipc;
+mod jsonl;
+mod listing;
+mod manifest;
+mod options;
+mod output;
+mod parallel;
+mod parquet;
+pub mod photo;
+mod provider;
+mod source;
+mod table;
+#[cfg(test)]
+mod testing;
+
+pub(crate) use cells::TextReason;
+pub use error::{Error, Result};
+pub use format::Format;
+pub use options::{ColumnType, CsvOptions};
+pub(crate) use output::CellText;
+pub use output::{Output, Writer};
+pub use source::{Scan, Source};
+
+/// The names of columns that forebay adds for its own use start with this.
+pub const HIDDEN: &str = "__forebay_";
+
+/// A hidden `UInt64` column: a hash of the file's name within the input and of the row's position in that file.
+/// It is the same on a rerun and after the input folder has moved.
+pub const KEY: &str = "__forebay_key";
+
+/// The largest photo file that is read.
+const MAX_PHOTO_BYTES: u64 = 512 << 20;
+
+/// The longest row, and so the longest cell, in CSV and JSON Lines.
+const MAX_ROW_BYTES: usize = 64 << 20;
+
+/// The most columns in a CSV file, and the most keys in the objects of a JSON Lines file.
+const MAX_COLUMNS: usize = 20_000;

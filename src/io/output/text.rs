@@ -1,0 +1,66 @@
+//! Cells as text, for CSV and the terminal. Numbers read back exactly, and nested values are JSON.
+
+use std::io::{self, Write};
+use std::sync::LazyLock;
+
+use arrow::array::{Array, ArrayRef, RecordBatch, StringArray, cast::AsArray};
+use arrow::buffer::NullBuffer;
+use arrow::datatypes::{DataType, FieldRef};
+use arrow::json::writer::{EncoderOptions, NullableEncoder, make_encoder};
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+
+use crate::io::ipc::system_cause;
+
+static JSON: LazyLock<EncoderOptions> = LazyLock::new(|| EncoderOptions::default().with_explicit_nulls(true));
+static PLAIN: FormatOptions<'static> = FormatOptions::new();
+
+/// The text of each cell of one column.
+pub(crate) struct CellText<'a> {
+    nulls: Option<NullBuffer>,
+    style: Style<'a>,
+}
+
+enum Style<'a> {
+    Text(&'a StringArray),
+    Json(NullableEncoder<'a>),
+    Timestamp(ArrayFormatter<'a>),
+    Plain(ArrayFormatter<'a>),
+}
+
+impl<'a> CellText<'a> {
+    pub(in crate::io) fn of_columns(batch: &'a RecordBatch) -> io::Result<Vec<Self>> {
+        batch.schema_ref().fields().iter().zip(batch.columns()).map(|(field, array)| Self::new(field, array)).collect()
+    }
+
+    pub(crate) fn new(field: &'a FieldRef, array: &'a ArrayRef) -> io::Result<Self> {
+        let style = match array.data_type() {
+            DataType::Utf8 => Ok(Style::Text(array.as_string())),
+            DataType::Timestamp(..) => ArrayFormatter::try_new(array, &PLAIN).map(Style::Timestamp),
+            kind if kind.is_nested() => make_encoder(field, array, &JSON).map(Style::Json),
+            _ => ArrayFormatter::try_new(array, &PLAIN).map(Style::Plain),
+        };
+        Ok(Self { nulls: array.logical_nulls(), style: style.map_err(system_cause)? })
+    }
+
+    pub(in crate::io) fn is_null(&self, row: usize) -> bool {
+        self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
+    }
+
+    /// Appends a cell that is not null.
+    pub(crate) fn append(&mut self, row: usize, out: &mut Vec<u8>) -> io::Result<()> {
+        match &mut self.style {
+            Style::Text(array) => out.extend_from_slice(array.value(row).as_bytes()),
+            Style::Json(encoder) => encoder.encode(row, out),
+            Style::Plain(formatter) => write!(out, "{}", formatter.value(row))?,
+            Style::Timestamp(formatter) => {
+                let start = out.len();
+                write!(out, "{}", formatter.value(row))?;
+                // Spreadsheets take `2024-01-31 10:00:00` for a time, and not the form with a T.
+                if let Some(separator @ b'T') = out.get_mut(start + 10) {
+                    *separator = b' ';
+                }
+            }
+        }
+        Ok(())
+    }
+}

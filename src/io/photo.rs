@@ -1,0 +1,122 @@
+//! A photo's bytes and version, from the path that a row holds.
+//!
+//! What is wrong with one file makes a bad row. What is wrong with the storage stops the job.
+
+use std::fs::{self, File, Metadata};
+use std::io::{ErrorKind, Read};
+use std::os::unix::fs::MetadataExt;
+
+use rustix::io::Errno;
+
+use super::format::refuse_url;
+use super::{Error, MAX_PHOTO_BYTES};
+
+/// Changes when a photo does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Version {
+    /// In bytes.
+    pub size: u64,
+    /// The modification time, since 1970.
+    pub modified_nanos: i128,
+}
+
+/// Why a photo could not be read.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    /// This file is missing, forbidden or too large; the next may be fine.
+    #[error("{0}")]
+    BadRow(String),
+    /// The storage is failing, so the job should stop.
+    #[error(transparent)]
+    Storage(Error),
+}
+
+/// The version of the photo at `path`, without reading it.
+pub fn version(path: &str) -> Result<Version, Failure> {
+    let metadata = inspect(path)?;
+    let modified_nanos = i128::from(metadata.mtime()) * 1_000_000_000 + i128::from(metadata.mtime_nsec());
+    Ok(Version { size: metadata.len(), modified_nanos })
+}
+
+/// The encoded photo at `path`.
+pub fn read(path: &str) -> Result<Vec<u8>, Failure> {
+    let mut bytes = Vec::with_capacity(inspect(path)?.len() as usize);
+    File::open(path)
+        .and_then(|file| file.take(MAX_PHOTO_BYTES).read_to_end(&mut bytes))
+        .map_err(|cause| blame(path, cause))?;
+    Ok(bytes)
+}
+
+/// Looks before opening, because opening a named pipe would wait for ever.
+fn inspect(path: &str) -> Result<Metadata, Failure> {
+    refuse_url(path).map_err(Failure::BadRow)?;
+    let metadata = fs::metadata(path).map_err(|cause| blame(path, cause))?;
+    if !metadata.is_file() {
+        return Err(Failure::BadRow("the path is not a file".into()));
+    }
+    if metadata.len() > MAX_PHOTO_BYTES {
+        let (size, limit) = (metadata.len().div_ceil(1 << 20), MAX_PHOTO_BYTES >> 20);
+        return Err(Failure::BadRow(format!("the file has {size} MiB; the limit for a photo is {limit} MiB")));
+    }
+    Ok(metadata)
+}
+
+fn blame(path: &str, cause: std::io::Error) -> Failure {
+    use ErrorKind::{InvalidFilename, InvalidInput, NotADirectory, NotFound, PermissionDenied};
+    if cause.kind() == NotFound && path.contains(char::REPLACEMENT_CHARACTER) {
+        Failure::BadRow("the file's name is not UTF-8; rename it".into())
+    } else if matches!(cause.kind(), NotFound | PermissionDenied | NotADirectory | InvalidFilename | InvalidInput)
+        || Errno::from_io_error(&cause) == Some(Errno::LOOP)
+    {
+        Failure::BadRow(format!("cannot read the file: {cause}"))
+    } else {
+        Failure::Storage(Error::Read { path: path.into(), cause })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::io::testing::Folder;
+
+    fn reason(path: &str) -> String {
+        match read(path) {
+            Err(Failure::BadRow(reason)) => reason,
+            other => panic!("not a bad row: {other:?}"),
+        }
+    }
+
+    #[test]
+    fn the_version_changes_with_the_file() {
+        let folder = Folder::new();
+        let path = folder.write("a.jpg", "one");
+        let before = version(&path).unwrap();
+        assert_eq!((before.size, read(&path).unwrap()), (3, b"one".to_vec()));
+        File::options().write(true).open(&path).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+        assert_eq!(version(&path).unwrap(), Version { size: 3, modified_nanos: 0 });
+        assert_ne!(before.modified_nanos, 0);
+    }
+
+    #[test]
+    fn a_missing_or_unusable_file_is_a_bad_row() {
+        let folder = Folder::new();
+        assert!(reason(&folder.path("absent.jpg")).contains("No such file"));
+        assert!(reason(&folder.path("")).contains("not a file"));
+        assert!(reason(&folder.path("nul\0.jpg")).contains("cannot read"));
+        assert!(reason("s3://bucket/a.jpg").contains("not supported"));
+    }
+
+    #[test]
+    fn a_file_past_the_limit_is_refused_unread() {
+        let folder = Folder::new();
+        File::create(folder.path("huge.jpg")).unwrap().set_len(MAX_PHOTO_BYTES + 1).unwrap();
+        assert_eq!(reason(&folder.path("huge.jpg")), "the file has 513 MiB; the limit for a photo is 512 MiB");
+    }
+
+    #[test]
+    fn a_lost_mount_is_a_fault_of_the_storage() {
+        for errno in [Errno::STALE, Errno::IO, Errno::NOTCONN] {
+            assert!(matches!(blame("a.jpg", errno.into()), Failure::Storage(_)), "{errno}");
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! A [`Scan`] as a DataFusion table with one ordered partition.
+//!
+//! The reader runs on a blocking thread, one batch ahead of its consumer, and stops when the stream is dropped.
+//! Its errors arrive as `DataFusionError::External`, holding an [`Error`](super::Error).
+
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::{Expr, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::stream::RecordBatchReceiverStream;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+
+use super::Scan;
+
+#[derive(Clone, Debug)]
+pub(super) struct Provider {
+    pub(super) scan: Scan,
+    pub(super) batch_bytes: usize,
+}
+
+#[async_trait]
+impl TableProvider for Provider {
+    fn schema(&self) -> SchemaRef {
+        self.scan.schema()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    async fn scan(
+        &self,
+        _: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        _: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let schema = match projection {
+            Some(columns) => Arc::new(self.schema().project(columns)?),
+            None => self.schema(),
+        };
+        let partition = Arc::new(Partition { provider: self.clone(), schema: Arc::clone(&schema) });
+        Ok(Arc::new(StreamingTableExec::try_new(schema, vec![partition], None, [], false, limit)?))
+    }
+}
+
+#[derive(Debug)]
+struct Partition {
+    provider: Provider,
+    schema: SchemaRef,
+}
+
+impl PartitionStream for Partition {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let mut stream = RecordBatchReceiverStream::builder(Arc::clone(&self.schema), 1);
+        let (Provider { scan, batch_bytes }, schema) = (self.provider.clone(), Arc::clone(&self.schema));
+        let sender = stream.tx();
+        stream.spawn_blocking(move || {
+            for batch in scan.read(schema, batch_bytes) {
+                // An error goes down the channel too, so that it arrives after the rows before it.
+                let failed = batch.is_err();
+                if sender.blocking_send(batch.map_err(|error| DataFusionError::External(error.into()))).is_err()
+                    || failed
+                {
+                    break;
+                }
+            }
+            Ok(())
+        });
+        stream.build()
+    }
+}

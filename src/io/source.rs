@@ -1,0 +1,116 @@
+//! An input as the user describes it, and the same input once it has been checked.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::catalog::TableProvider;
+use serde::{Deserialize, Serialize};
+
+use super::images::{self, Photos};
+use super::listing::Listing;
+use super::provider::Provider;
+use super::table::Table;
+use super::{CsvOptions, Format, KEY, Result};
+
+/// The most rows in a batch, where a reader can choose.
+pub(super) const MAX_BATCH_ROWS: usize = 8192;
+
+/// Rows in input order. Whoever reads them stops at the first error.
+pub(super) type Batches = Box<dyn Iterator<Item = Result<RecordBatch>>>;
+
+/// What to read. Each input is a file, a folder or a glob.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    /// A row for each photo, with its `path` and its `class`: the name of the folder that holds it.
+    Images {
+        /// Files, folders and globs.
+        inputs: Vec<String>,
+    },
+    /// The rows of table files, whose columns are matched by name.
+    Table {
+        /// Files, folders and globs.
+        inputs: Vec<String>,
+        /// By default, the files' extension decides.
+        format: Option<Format>,
+        /// What cannot be guessed.
+        csv: CsvOptions,
+    },
+}
+
+impl Source {
+    /// Lists the files, checks them and settles the schema. It blocks, and reads text formats to their end.
+    pub fn open(&self) -> Result<Scan> {
+        let (listing, table) = match self {
+            Self::Images { inputs } => (Photos::list(inputs)?, None),
+            Self::Table { inputs, format, csv } => {
+                let (listing, table) = Table::open(inputs, *format, csv)?;
+                (listing, Some(table))
+            }
+        };
+        let mut fields = table.as_ref().map_or_else(images::fields, |table| table.survey.fields.clone());
+        fields.push(Field::new(KEY, DataType::UInt64, false));
+        Ok(Scan(Arc::new(Opened { schema: Arc::new(Schema::new(fields)), listing, table })))
+    }
+}
+
+/// An input that has been checked, and can be read any number of times.
+#[derive(Clone, Debug)]
+pub struct Scan(Arc<Opened>);
+
+#[derive(Debug)]
+struct Opened {
+    schema: SchemaRef,
+    listing: Listing,
+    /// Absent for photos.
+    table: Option<Table>,
+}
+
+impl Scan {
+    /// The input's columns, then [`KEY`].
+    pub fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.0.schema)
+    }
+
+    /// The number of rows, if it is known without reading them.
+    pub fn rows(&self) -> Option<u64> {
+        self.0.table.as_ref().map_or(Some(self.0.listing.count), |table| table.survey.rows)
+    }
+
+    /// How many files were passed over because they are hidden or of another kind.
+    pub fn skipped_files(&self) -> u64 {
+        self.0.listing.skipped
+    }
+
+    /// What the user should know about how the input was read, such as a title that was passed over.
+    pub fn notes(&self) -> &[String] {
+        self.0.table.as_ref().map_or(&[], |table| &table.survey.notes)
+    }
+
+    /// Whether `path` is one of the input's files, or a folder that holds one.
+    pub fn reads(&self, path: &Path) -> bool {
+        // Spares a look at each of a million photos when the output is an ordinary table.
+        let cannot_be = self.0.table.is_none() && path.is_file() && !path.is_symlink() && !images::is_photo(path);
+        !cannot_be && self.0.listing.touches(path)
+    }
+
+    /// The input for DataFusion: one partition in input order, in batches of about `batch_bytes`.
+    pub fn table(&self, batch_bytes: usize) -> Arc<dyn TableProvider> {
+        Arc::new(Provider { scan: self.clone(), batch_bytes })
+    }
+
+    /// Every row in input order, in batches of about `batch_bytes`. It blocks.
+    pub fn batches(&self, batch_bytes: usize) -> impl Iterator<Item = Result<RecordBatch>> + use<> {
+        self.read(self.schema(), batch_bytes)
+    }
+
+    /// Reads only the columns that `schema` names.
+    pub(super) fn read(&self, schema: SchemaRef, batch_bytes: usize) -> Batches {
+        match &self.0.table {
+            Some(table) => table.batches(&self.0.listing, schema, batch_bytes),
+            None => images::batches(&self.0.listing, schema, batch_bytes),
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Many files of one format as one table.
+//!
+//! A format's reader surveys the files, then yields each one's rows with whichever of the wanted columns it has.
+//! Here they are matched to the table's columns by name, and given their keys.
+
+mod columns;
+mod selection;
+#[cfg(test)]
+mod tests;
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt64Array, new_null_array};
+use arrow::datatypes::{Field, SchemaRef};
+
+pub(super) use self::columns::{Names, StoredColumns, with_given_type};
+use self::selection::Tables;
+use super::listing::{InputFile, Listing};
+use super::source::Batches;
+use super::{CsvOptions, Error, Format, HIDDEN, KEY, Result, csv, ipc, jsonl, parquet};
+
+/// Consecutive rows of one file.
+pub(super) type Piece = (Arc<InputFile>, RecordBatch);
+
+/// Reads files that have been surveyed.
+pub(super) trait Reader: Debug + Send + Sync {
+    /// The rows of every file in order, with those columns of `wanted` that the file has.
+    fn read(&self, listing: &Listing, wanted: SchemaRef, batch_bytes: usize)
+    -> Box<dyn Iterator<Item = Result<Piece>>>;
+}
+
+/// What a look at all the files found.
+#[derive(Debug)]
+pub(super) struct Survey {
+    pub(super) fields: Vec<Field>,
+    pub(super) rows: Option<u64>,
+    pub(super) notes: Vec<String>,
+}
+
+#[derive(Debug)]
+pub(super) struct Table {
+    pub(super) survey: Survey,
+    reader: Box<dyn Reader>,
+}
+
+impl Table {
+    pub(super) fn open(inputs: &[String], format: Option<Format>, options: &CsvOptions) -> Result<(Listing, Self)> {
+        options.check()?;
+        let (listing, format) = Tables::list(inputs, format)?;
+        let (survey, reader) = match format {
+            Format::Csv => csv::survey(&listing, options)?,
+            Format::JsonLines => jsonl::survey(&listing, options)?,
+            Format::Parquet => parquet::survey(&listing, options)?,
+            Format::Arrow => ipc::survey(&listing, options)?,
+        };
+
+        let refuse = |reason: String| Err(Error::invalid(inputs.join(", "), reason));
+        let names: Vec<_> = survey.fields.iter().map(|field| field.name().as_str()).collect();
+        if names.is_empty() {
+            return refuse("it is empty: there are no columns and no rows".into());
+        }
+        if let Some(name) = names.iter().find(|name| name.starts_with(HIDDEN)) {
+            return refuse(format!("names that start with {HIDDEN} are reserved. Rename the column {name:?}."));
+        }
+        if let Some((name, _)) = options.column_types.iter().find(|(name, _)| !names.contains(&name.as_str())) {
+            return refuse(format!("no column {name:?}; found {}", names.join(", ")));
+        }
+        Ok((listing, Self { survey, reader }))
+    }
+
+    pub(super) fn batches(&self, listing: &Listing, schema: SchemaRef, batch_bytes: usize) -> Batches {
+        let mut current: Option<(Arc<InputFile>, u64)> = None;
+        let pieces = self.reader.read(listing, Arc::clone(&schema), batch_bytes);
+        let has_rows = |piece: &Result<Piece>| !matches!(piece, Ok((_, rows)) if rows.num_rows() == 0);
+        Box::new(pieces.filter(has_rows).map(move |piece| {
+            let (file, rows) = piece?;
+            current.take_if(|(last, _)| !Arc::ptr_eq(last, &file));
+            let (_, position) = current.get_or_insert_with(|| (Arc::clone(&file), 0));
+            let positions = *position..*position + rows.num_rows() as u64;
+            *position = positions.end;
+
+            let columns = schema.fields().iter().map(|field| match rows.column_by_name(field.name()) {
+                Some(column) => columns::convert(column, field).map_err(|reason| Error::invalid(&file.path, reason)),
+                None if field.name() == KEY => {
+                    Ok(Arc::new(UInt64Array::from_iter_values(positions.clone().map(|row| file.key(row)))) as ArrayRef)
+                }
+                None => Ok(new_null_array(field.data_type(), rows.num_rows())),
+            });
+            Ok(batch(&schema, columns.collect::<Result<_>>()?, rows.num_rows()))
+        }))
+    }
+}
+
+/// A batch of columns that were built for `schema`. It keeps its row count even with no columns.
+pub(super) fn batch(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> RecordBatch {
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    RecordBatch::try_new_with_options(Arc::clone(schema), columns, &options).expect("the columns fit the schema")
+}
+
+/// Opens each file in turn and yields its items. A file that cannot be opened yields its error.
+pub(super) fn each_file<T, I: Iterator<Item = Result<T>>, F: FnMut(Arc<InputFile>) -> Result<I>>(
+    listing: &Listing,
+    mut open: F,
+) -> impl Iterator<Item = Result<T>> + use<T, I, F> {
+    listing.files().flat_map(move |file| flatten(file.and_then(|file| open(Arc::new(file)))))
+}
+
+/// The items, or the error that came in their place.
+pub(super) fn flatten<T>(items: Result<impl Iterator<Item = Result<T>>>) -> impl Iterator<Item = Result<T>> {
+    let (items, error) = match items {
+        Ok(items) => (Some(items), None),
+        Err(error) => (None, Some(Err(error))),
+    };
+    items.into_iter().flatten().chain(error)
+}
