@@ -16,6 +16,10 @@ impl Size {
         Self { width: side, height: side }
     }
 
+    pub(super) fn longer_side(self) -> u32 {
+        self.width.max(self.height)
+    }
+
     /// The size after `orientation` is applied, or undone.
     pub(super) fn turned(self, orientation: Orientation) -> Self {
         if swaps_axes(orientation) { Self { width: self.height, height: self.width } } else { self }

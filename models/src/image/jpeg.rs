@@ -28,8 +28,16 @@ pub(super) struct Header {
     /// As stored, before the picture is turned upright.
     pub(super) size: Size,
     pub(super) orientation: Orientation,
-    /// Whether the picture is coded in blocks, and so can be decoded at reduced scale.
-    has_blocks: bool,
+    coding: Coding,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Coding {
+    Sequential,
+    /// The decoder holds every coefficient until the last scan.
+    Progressive,
+    /// Has no blocks, so it cannot be decoded at reduced scale.
+    Lossless,
 }
 
 impl Header {
@@ -40,15 +48,20 @@ impl Header {
         loop {
             let (marker, after) = next_marker(rest).ok_or_else(truncated)?;
             if marker == END_OF_IMAGE {
-                let (size, has_blocks) = frame.ok_or_else(|| damaged("it has no frame"))?;
-                return Ok(Self { size, orientation: orientation.unwrap_or(Orientation::NoTransforms), has_blocks });
+                let (size, coding) = frame.ok_or_else(|| damaged("it has no frame"))?;
+                return Ok(Self { size, orientation: orientation.unwrap_or(Orientation::NoTransforms), coding });
             }
             let length = after.first_chunk().map(|&bytes| u16::from_be_bytes(bytes)).ok_or_else(truncated)?;
             let (segment, after) = after.split_at_checked(length.into()).ok_or_else(truncated)?;
             match (marker, segment) {
                 (0xC0..=0xC3 | 0xC9..=0xCB, &[_, _, _bits, h0, h1, w0, w1, ..]) if frame.is_none() => {
                     let [height, width] = [[h0, h1], [w0, w1]].map(|bytes| u16::from_be_bytes(bytes).into());
-                    frame = Some((check_size(Size { width, height })?, marker & 3 != 3));
+                    let coding = match marker & 3 {
+                        2 => Coding::Progressive,
+                        3 => Coding::Lossless,
+                        _ => Coding::Sequential,
+                    };
+                    frame = Some((check_size(Size { width, height })?, coding));
                 }
                 (APP1, [_, _, b'E', b'x', b'i', b'f', 0, 0, exif @ ..]) => {
                     orientation = orientation.or_else(|| Orientation::from_exif_chunk(exif));
@@ -57,6 +70,25 @@ impl Header {
             }
             rest = after;
         }
+    }
+
+    /// The reduced scale to decode at, if any.
+    fn scale(&self, geometry: &Geometry, fidelity: Fidelity) -> Option<JpegScale> {
+        let window = geometry.window(self.size, self.orientation);
+        let crop = geometry.crop.turned(self.orientation);
+        let shrink = f64::min(window.x.length / f64::from(crop.width), window.y.length / f64::from(crop.height));
+        [JpegScale::Eighth, JpegScale::Quarter, JpegScale::Half]
+            .into_iter()
+            .find(|scale| shrink >= OVERSAMPLING * scale.denominator() as f64)
+            .filter(|_| fidelity == Fidelity::Fast && self.coding != Coding::Lossless)
+    }
+
+    /// The most that [`decode`] allocates.
+    pub(super) fn working_bytes(&self, geometry: &Geometry, fidelity: Fidelity) -> usize {
+        let pixels = self.size.width as usize * self.size.height as usize;
+        let coefficients = if self.coding == Coding::Sequential { 0 } else { 6 * pixels };
+        // A reduced decode holds the three planes as well as the pixels.
+        coefficients + self.scale(geometry, fidelity).map_or(3 * pixels, |by| 6 * pixels / by.denominator().pow(2))
     }
 }
 
@@ -69,14 +101,8 @@ fn next_marker(bytes: &[u8]) -> Option<(u8, &[u8])> {
 }
 
 pub(super) fn decode(file: &[u8], geometry: &Geometry, fidelity: Fidelity) -> Result<Picture, BadRow> {
-    let Header { size, orientation, has_blocks } = Header::read(file)?;
-    let window = geometry.window(size, orientation);
-    let crop = geometry.crop.turned(orientation);
-    let shrink = f64::min(window.x.length / f64::from(crop.width), window.y.length / f64::from(crop.height));
-    let scale = [JpegScale::Eighth, JpegScale::Quarter, JpegScale::Half]
-        .into_iter()
-        .find(|scale| shrink >= OVERSAMPLING * scale.denominator() as f64)
-        .filter(|_| fidelity == Fidelity::Fast && has_blocks);
+    let header @ Header { size, orientation, .. } = Header::read(file)?;
+    let scale = header.scale(geometry, fidelity);
     let divisor = scale.map_or(1, |scale| scale.denominator() as u32);
 
     let options = DecoderOptions::default()
@@ -88,5 +114,5 @@ pub(super) fn decode(file: &[u8], geometry: &Geometry, fidelity: Fidelity) -> Re
     let bytes = JpegDecoder::new_with_options(ZCursor::new(file), options).decode().map_err(damaged)?;
     let rgb = RgbImage::from_raw(size.width.div_ceil(divisor), size.height.div_ceil(divisor), bytes)
         .ok_or_else(|| damaged("it holds fewer pixels than its header states"))?;
-    Ok(Picture { rgb, window: window.reduced(divisor), orientation })
+    Ok(Picture { rgb, window: geometry.window(size, orientation).reduced(divisor), orientation })
 }

@@ -19,6 +19,8 @@ use crate::{BadRow, ModelFiles, Result};
 
 /// The most pixels that one image may have. The largest phone cameras make 200 million.
 pub const MAX_PIXELS: u64 = 250_000_000;
+/// The most pixels along one side. It bounds the buffers of the resize.
+pub const MAX_SIDE: u32 = 100_000;
 
 /// How closely [`Preprocessor::prepare`] follows the reference implementation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,6 +60,12 @@ impl Preprocessor {
     /// The scale and shift of each channel: the model's input is `byte * scale + shift`.
     pub fn normalization(&self) -> ([f32; 3], [f32; 3]) {
         (self.scale, self.shift)
+    }
+
+    /// About the most memory that [`prepare`](Self::prepare) takes for this file, in bytes. It reads
+    /// only the header, and is 0 for a file that `prepare` refuses before decoding.
+    pub fn working_bytes(&self, encoded: &[u8], fidelity: Fidelity) -> usize {
+        catch_unwind(|| decode::working_bytes(encoded, &self.geometry, fidelity).unwrap_or(0)).unwrap_or(0)
     }
 
     /// Decodes, resizes and crops one image file.

@@ -7,7 +7,7 @@ use super::Preprocessor;
 use super::geometry::{Centring, Filter, Geometry, Resize, Size};
 use crate::{ModelFiles, Result};
 
-const MAX_SIDE: u32 = 8192;
+const MAX_INPUT_SIDE: u32 = 8192;
 const IMAGENET_MEAN: [f64; 3] = [0.485, 0.456, 0.406];
 const IMAGENET_STD: [f64; 3] = [0.229, 0.224, 0.225];
 const USUAL_CROP_SHARE: f64 = 0.875;
@@ -202,8 +202,8 @@ fn preprocessor(geometry: Geometry, rescale: f64, mean: [f64; 3], std: [f64; 3])
         Resize::ShortSide(side) => Size::square(side),
         Resize::To(size) => size,
     };
-    if width.min(height) == 0 || least.width.max(least.height) > MAX_SIDE {
-        return Err(format!("a size outside 1 to {MAX_SIDE} pixels"));
+    if width.min(height) == 0 || least.longer_side() > MAX_INPUT_SIDE {
+        return Err(format!("a size outside 1 to {MAX_INPUT_SIDE} pixels"));
     }
     if width > least.width || height > least.height {
         return Err("a crop_size or crop_pct that crops more than the resized image holds".into());

@@ -147,13 +147,26 @@ fn the_pixel_limit_is_checked_from_the_header() {
     let mut gif = encode(&picture(8, 8), ImageFormat::Gif);
     gif[6..10].fill(0xEA);
     for file in [jpeg, gif] {
-        assert_eq!(reason(&file), "the image has 60138 x 60138 pixels; the limit is 250 million");
+        assert_eq!(reason(&file), "the image has 60138 x 60138 pixels; the limit is 250 million, and 100000 a side");
+        assert_eq!(small().working_bytes(&file, Fidelity::Exact), 0);
+    }
+    assert!(reason(&encode(&picture(1, MAX_SIDE + 1), ImageFormat::Png)).contains("the limit is"));
+}
+
+#[test]
+fn the_memory_estimate_covers_the_decoded_picture() {
+    for format in FORMATS {
+        let file = encode(&picture(200, 150), format);
+        for fidelity in [Fidelity::Exact, Fidelity::Fast] {
+            let decoded = decode::decode(&file, &small().geometry, fidelity).unwrap().rgb.len();
+            assert!((decoded..5 * decoded).contains(&small().working_bytes(&file, fidelity)), "{format:?}");
+        }
     }
 }
 
 #[test]
 fn a_sliver_of_a_picture_is_not_enlarged_whole() {
-    let file = encode(&RgbImage::from_pixel(1, 500_000, Rgb([9, 90, 200])), ImageFormat::Png);
+    let file = encode(&RgbImage::from_pixel(1, MAX_SIDE, Rgb([9, 90, 200])), ImageFormat::Png);
     assert_eq!(small().prepare(&file, Fidelity::Exact).unwrap().rgb, [9, 90, 200].repeat(16 * 16));
 }
 
