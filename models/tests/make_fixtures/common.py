@@ -26,7 +26,7 @@ def write_rows(path: Path, rows: list[Any]) -> None:
 
 @torch.no_grad()
 def randomize(model: torch.nn.Module, seed: int) -> None:
-    """Give every tensor values that matter. Fresh norms are ones and fresh biases zeros, which would hide their loss."""
+    """Give every tensor values that matter. Fresh norms are ones and fresh biases zeros, which hides faults."""
     torch.manual_seed(seed)
     for name, tensor in model.state_dict().items():
         if not tensor.is_floating_point():

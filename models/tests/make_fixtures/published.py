@@ -9,7 +9,12 @@ import torch
 from classifiers import photos
 from common import EXAMPLES, empty_folder, write_rows
 from decoders import CASES, Case, answer
-from transformers import AutoImageProcessor, AutoModelForCausalLM, AutoModelForImageClassification, PreTrainedTokenizerFast
+from transformers import (
+    AutoImageProcessor,
+    AutoModelForCausalLM,
+    AutoModelForImageClassification,
+    PreTrainedTokenizerFast,
+)
 
 TOP = 5
 TRANSACTIONS = 4
