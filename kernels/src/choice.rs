@@ -1,0 +1,136 @@
+//! From one row of logits in host memory to a token or to the likeliest labels. Ties go to the lowest index.
+
+use crate::{Error, Result};
+
+/// How to take one token from a row of logits.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Pick {
+    /// The likeliest token.
+    Greedy,
+    /// The token at which the running sum of probabilities, in the order of token ids, passes `draw`.
+    Sample {
+        /// What the logits are divided by. It is above zero.
+        temperature: f32,
+        /// Only the likeliest tokens whose probabilities reach this sum take part, with any that tie with the last.
+        top_p: f32,
+        /// A uniform random number in `0..1`.
+        draw: f32,
+    },
+}
+
+/// A label and its probability.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Scored {
+    /// The label's index.
+    pub id: u32,
+    /// Its softmax probability.
+    pub score: f32,
+}
+
+impl Pick {
+    /// The token that this pick takes from `logits`, which are spoilt.
+    pub(crate) fn take(self, logits: &mut [f32]) -> Result<u32> {
+        let Self::Sample { temperature, top_p, draw } = self else {
+            let best = largest(logits)?;
+            return Ok(logits.iter().take_while(|&&logit| logit != best).count() as u32);
+        };
+        let total = exponentiate(logits, temperature)?;
+        let (floor, total) = if top_p < 1.0 { nucleus(logits, total, top_p.into()) } else { (0.0, total) };
+        let mut left = total * f64::from(draw);
+        let mut token = 0;
+        for (id, &weight) in logits.iter().enumerate().filter(|&(_, &weight)| weight >= floor && weight > 0.0) {
+            token = id;
+            left -= f64::from(weight);
+            if left < 0.0 {
+                break;
+            }
+        }
+        Ok(token as u32)
+    }
+}
+
+/// The `k` likeliest of `logits`, which are spoilt.
+pub(crate) fn top_k(logits: &mut [f32], k: usize) -> Result<Vec<Scored>> {
+    let order = |a: &u32, b: &u32| logits[*b as usize].total_cmp(&logits[*a as usize]).then(a.cmp(b));
+    let mut ids: Vec<u32> = (0..logits.len() as u32).collect();
+    if k < ids.len() {
+        ids.select_nth_unstable_by(k, order);
+        ids.truncate(k);
+    }
+    ids.sort_unstable_by(order);
+    let total = exponentiate(logits, 1.0)?;
+    Ok(ids.iter().map(|&id| Scored { id, score: (f64::from(logits[id as usize]) / total) as f32 }).collect())
+}
+
+fn largest(logits: &[f32]) -> Result<f32> {
+    let best = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+    if best.is_finite() && !logits.iter().any(|logit| logit.is_nan()) { Ok(best) } else { Err(Error::NotANumber) }
+}
+
+/// Turns logits into weights, the largest of which is 1, and returns their sum.
+fn exponentiate(logits: &mut [f32], temperature: f32) -> Result<f64> {
+    let best = largest(logits)?;
+    logits.iter_mut().for_each(|logit| *logit = ((*logit - best) / temperature).exp());
+    Ok(logits.iter().copied().map(f64::from).sum())
+}
+
+/// The smallest weight in the nucleus, and the nucleus's sum.
+fn nucleus(weights: &[f32], total: f64, top_p: f64) -> (f32, f64) {
+    // Weights under this bound add up to less than what top-p leaves out, so they need no sorting.
+    let bound = ((1.0 - top_p) * total / weights.len() as f64).min(1.0) as f32;
+    let mut candidates: Vec<f32> = weights.iter().copied().filter(|&weight| weight >= bound).collect();
+    candidates.sort_unstable_by(|a, b| b.total_cmp(a));
+    let (mut floor, mut sum) = (1.0, 0.0);
+    for weight in candidates {
+        if sum >= top_p * total && weight < floor {
+            break;
+        }
+        floor = weight;
+        sum += f64::from(weight);
+    }
+    (floor, sum)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// How often each token is taken over 1,000 evenly spaced draws.
+    fn counts(probabilities: [f32; 4], temperature: f32, top_p: f32) -> [u32; 4] {
+        let mut counts = [0; 4];
+        for i in 0..1000 {
+            let pick = Pick::Sample { temperature, top_p, draw: (i as f32 + 0.5) / 1000.0 };
+            counts[pick.take(&mut probabilities.map(f32::ln)).unwrap() as usize] += 1;
+        }
+        counts
+    }
+
+    #[test]
+    fn samples_follow_the_probabilities() {
+        assert_eq!(counts([0.1, 0.4, 0.2, 0.3], 1.0, 1.0), [100, 400, 200, 300]);
+    }
+
+    #[test]
+    fn half_the_temperature_squares_the_probabilities() {
+        assert_eq!(counts([0.1, 0.7, 0.1, 0.1], 0.5, 1.0), [19, 943, 19, 19]);
+    }
+
+    #[test]
+    fn top_p_keeps_the_fewest_tokens_that_reach_it() {
+        assert_eq!(counts([0.1, 0.5, 0.1, 0.3], 1.0, 0.6), [0, 625, 0, 375]);
+        assert_eq!(counts([0.1, 0.5, 0.1, 0.3], 1.0, 0.0), [0, 1000, 0, 0]);
+    }
+
+    #[test]
+    fn ties_go_to_the_lowest_index() {
+        assert_eq!(Pick::Greedy.take(&mut [0.0, 2.0, 2.0]).unwrap(), 1);
+        let best = top_k(&mut [0.25, 0.5, 0.25].map(f32::ln), 2).unwrap();
+        assert_eq!(best, [Scored { id: 1, score: 0.5 }, Scored { id: 0, score: 0.25 }]);
+    }
+
+    #[test]
+    fn a_logit_that_is_not_a_number_is_an_error() {
+        assert!(matches!(Pick::Greedy.take(&mut [0.0, f32::NAN]), Err(Error::NotANumber)));
+        assert!(matches!(top_k(&mut [0.0, f32::INFINITY], 1), Err(Error::NotANumber)));
+    }
+}

@@ -1,0 +1,246 @@
+//! Attention over pages, with no matrix of scores in memory.
+//!
+//! A task is a block of tokens and one key head. It visits each span that its tokens attend to, and keeps a running
+//! softmax for each query. Queries that share a span meet its keys as the rows of one product, so a shared prefix is
+//! read once for a tile of queries and costs arithmetic rather than memory traffic.
+
+use std::cell::RefCell;
+use std::f32::consts::LOG2_E;
+use std::ops::Range;
+
+use super::Matrix;
+use super::buffer::{Buffer, Disjoint};
+use super::cache::{Cache, page_len, value_width};
+use super::simd::{Lanes, MAX_LANES, exp2, vectorized};
+use super::team::{Team, share};
+use super::tile::{Ahead, Float, TILE_ROWS, Tile, with_const};
+use crate::{Heads, PAGE_TOKENS, Span, Step};
+
+/// The tokens in a task.
+const BLOCK_TOKENS: usize = 4 * TILE_ROWS;
+/// The keys that a tile of queries meets between two updates of its softmax.
+const CHUNK_KEYS: usize = 20 * PAGE_TOKENS;
+
+/// `MASK[MAX_LANES - n..]` hides all lanes but the first `n`.
+const MASK: [[f32; MAX_LANES]; 2] = [[0.0; MAX_LANES], [f32::NEG_INFINITY; MAX_LANES]];
+
+thread_local! {
+    static SCRATCH: RefCell<[Buffer; 6]> = RefCell::default();
+}
+
+pub(super) fn attend<S: Lanes, E: Float>(
+    s: S,
+    team: &mut Team,
+    qkv: &Matrix,
+    heads: Heads,
+    step: &Step,
+    cache: &Cache,
+    out: &mut Matrix,
+) {
+    let (blocks, width) = (qkv.rows.div_ceil(BLOCK_TOKENS), heads.query * heads.dim);
+    let out = Disjoint::new(out.reshape(qkv.rows, width));
+    let head_len = cache.pages * page_len(heads);
+    team.run(heads.key_value * blocks, &|number| {
+        let (head, first) = (number / blocks, number % blocks * BLOCK_TOKENS);
+        let tokens = first..qkv.rows.min(first + BLOCK_TOKENS);
+        let (rows, columns) = (tokens.len() * heads.group(), heads.group() * heads.dim);
+        SCRATCH.with_borrow_mut(|[queries, sums, highest, totals, scores, weights]| {
+            let pages = &cache.values.view::<E>()[head * head_len..][..head_len];
+            let mut task = Task {
+                s,
+                heads,
+                pages,
+                queries: queries.reserve(rows * heads.dim),
+                sums: sums.reserve(rows * value_width(heads)),
+                highest: highest.reserve(rows),
+                totals: totals.reserve(rows * S::LANES),
+                scores: scores.reserve(TILE_ROWS * CHUNK_KEYS),
+                weights: weights.reserve(TILE_ROWS * CHUNK_KEYS),
+                ahead: Ahead { address: pages.as_ptr().cast(), step: 0 },
+            };
+            vectorized!(s, {
+                task.begin(qkv, head, tokens.clone());
+                for span in step.spans.iter().filter(|span| span.queries.start < tokens.end && span.queries.end > first)
+                {
+                    task.visit(step, span, tokens.clone());
+                }
+                for (i, token) in tokens.clone().enumerate() {
+                    // SAFETY: these heads of this token belong to this task alone.
+                    task.end(i, unsafe { out.part(token * width + head * columns, columns) });
+                }
+            });
+        });
+    });
+}
+
+/// The running softmax of a task's queries. A row is one query head of one token.
+struct Task<'a, S, E> {
+    s: S,
+    heads: Heads,
+    /// The key head's pages.
+    pages: &'a [E],
+    /// Scaled so that scores are powers of two.
+    queries: &'a mut [E],
+    /// The weighted sum of each row's values.
+    sums: &'a mut [f32],
+    /// Each row's highest score, which its weights are relative to.
+    highest: &'a mut [f32],
+    /// A vector for each row, whose lanes add up to the sum of its weights.
+    totals: &'a mut [f32],
+    /// A tile's rows × `CHUNK_KEYS`.
+    scores: &'a mut [f32],
+    weights: &'a mut [E],
+    ahead: Ahead,
+}
+
+impl<S: Lanes, E: Float> Task<'_, S, E> {
+    #[inline(always)]
+    fn begin(&mut self, qkv: &Matrix, head: usize, tokens: Range<usize>) {
+        let (columns, scale) = (self.heads.group() * self.heads.dim, LOG2_E / (self.heads.dim as f32).sqrt());
+        for (token, queries) in tokens.zip(self.queries.chunks_exact_mut(columns)) {
+            self.s.convert(&qkv.values()[token * qkv.width + head * columns..][..columns], scale, 0.0, queries);
+        }
+        self.sums.fill(0.0);
+        self.totals.fill(0.0);
+        self.highest.fill(f32::MIN);
+    }
+
+    /// Writes the result of the task's `i`th token.
+    #[inline(always)]
+    fn end(&self, i: usize, out: &mut [f32]) {
+        let Self { s, heads, .. } = *self;
+        for (row, out) in (i * heads.group()..).zip(out.chunks_exact_mut(heads.dim)) {
+            let total = s.sum(s.load(&self.totals[row * S::LANES..]));
+            s.convert(&self.sums[row * value_width(heads)..][..heads.dim], total.recip(), 0.0, out);
+        }
+    }
+
+    #[inline(always)]
+    fn visit(&mut self, step: &Step, span: &Span, tokens: Range<usize>) {
+        let (s, group) = (self.s, self.heads.group());
+        let first = (span.queries.start.max(tokens.start) - tokens.start) * group;
+        let rows = (span.queries.end.min(tokens.end) - tokens.start) * group - first;
+        let tiles = rows.div_ceil(TILE_ROWS);
+        for (chunk, pages) in step.pages[span.pages.clone()].chunks(CHUNK_KEYS / PAGE_TOKENS).enumerate() {
+            for tile in (0..tiles).map(|tile| share(rows, tiles, tile)) {
+                let mut visible = [0; TILE_ROWS];
+                for (visible, row) in visible.iter_mut().zip(first + tile.start..first + tile.end) {
+                    let seen = step.positions[tokens.start + row / group] as usize + 1 - span.first_position;
+                    *visible = seen.min(span.len).saturating_sub(chunk * CHUNK_KEYS).min(CHUNK_KEYS);
+                }
+                with_const!(R = tile.len(), [1 2 3 4 5 6], vectorized!(s, self.tile::<R>(first + tile.start, pages, visible)));
+            }
+        }
+    }
+
+    /// Adds to `R` rows the keys of `pages` that each can see.
+    #[inline(always)]
+    fn tile<const R: usize>(&mut self, first: usize, pages: &[u32], visible: [usize; TILE_ROWS]) {
+        let (s, keys) = (self.s, visible.into_iter().max().unwrap_or(0));
+        if keys == 0 {
+            return;
+        }
+        let vectors = keys.div_ceil(S::LANES);
+        let groups = vectors.div_ceil(S::TILE_VECTORS);
+        for group in (0..groups).map(|group| share(vectors, groups, group)) {
+            with_const!(V = group.len(), [1 2 3 4], if const { V <= S::TILE_VECTORS } {
+                self.score::<R, V>(first, pages, group.start);
+            });
+        }
+        let mut factors = [s.zero(); R];
+        for r in 0..R {
+            factors[r] = self.weigh(first + r, r, visible[r], vectors);
+        }
+        let vectors = self.heads.dim.div_ceil(S::LANES);
+        for start in (0..vectors).step_by(S::TILE_VECTORS) {
+            with_const!(V = S::TILE_VECTORS.min(vectors - start), [1 2 3 4], if const { V <= S::TILE_VECTORS } {
+                self.gather::<R, V>(first, pages, keys, start * S::LANES, &factors);
+            });
+        }
+    }
+
+    /// One page's keys and values.
+    #[inline(always)]
+    fn page(&self, page: u32) -> (*const f32, *const f32) {
+        let len = page_len(self.heads);
+        let (keys, values) = self.pages[page as usize * len..][..len].split_at(PAGE_TOKENS * self.heads.dim);
+        (keys.as_ptr().cast(), values.as_ptr().cast())
+    }
+
+    /// Scores `V` vectors of keys, from the vector `start` on.
+    #[inline(always)]
+    fn score<const R: usize, const V: usize>(&mut self, first: usize, pages: &[u32], start: usize) {
+        let (s, dim) = (self.s, self.heads.dim);
+        let queries = self.queries[first * dim..][..R * dim].as_ptr();
+        let left = std::array::from_fn(|r| queries.wrapping_add(r * dim).cast());
+        let mut right = [std::ptr::null(); V];
+        for (right, key) in right.iter_mut().zip((start * S::LANES..).step_by(S::LANES)) {
+            *right = self.page(pages[key / PAGE_TOKENS]).0.wrapping_add(key % PAGE_TOKENS);
+        }
+        let (mut tile, mut ahead) = (Tile::<S, R, V>::zero(s), self.ahead);
+        // SAFETY: a query is `dim` values, and a page's keys are that many values for each of `PAGE_TOKENS` tokens.
+        unsafe { tile.accumulate::<E>(s, left, right, PAGE_TOKENS, dim / E::FORMAT.per_word(), &mut ahead) };
+        self.ahead = ahead;
+        tile.store(s, &mut self.scores[start * S::LANES..], CHUNK_KEYS);
+    }
+
+    /// Turns the scores of the tile's row `r` into weights, and returns the factor that its earlier sums shrink by.
+    #[inline(always)]
+    fn weigh(&mut self, row: usize, r: usize, visible: usize, vectors: usize) -> S::V {
+        let s = self.s;
+        let scores = &mut self.scores[r * CHUNK_KEYS..][..vectors * S::LANES];
+        for (i, scores) in scores.chunks_exact_mut(S::LANES).enumerate().skip(visible / S::LANES) {
+            let mask = &MASK.as_flattened()[MAX_LANES - visible.saturating_sub(i * S::LANES)..];
+            s.store(scores, s.add(s.load(scores), s.load(mask)));
+        }
+        let before = s.splat(self.highest[row]);
+        let mut highest = before;
+        for scores in scores.chunks_exact(S::LANES) {
+            highest = s.max(highest, s.load(scores));
+        }
+        self.highest[row] = s.largest(highest);
+        let highest = s.splat(self.highest[row]);
+        let (factor, totals) = (exp2(s, s.sub(before, highest)), &mut self.totals[row * S::LANES..][..S::LANES]);
+        let mut total = s.mul(s.load(totals), factor);
+        for (scores, weights) in
+            scores.chunks_exact(S::LANES).zip(self.weights[r * CHUNK_KEYS..].chunks_exact_mut(S::LANES))
+        {
+            let weight = exp2(s, s.sub(s.load(scores), highest));
+            total = s.add(total, weight);
+            s.store(weights, weight);
+        }
+        s.store(totals, total);
+        factor
+    }
+
+    /// Adds the weighted values of `keys` keys to `V` vectors of each row's sums, from `column` on.
+    #[inline(always)]
+    fn gather<const R: usize, const V: usize>(
+        &mut self,
+        first: usize,
+        pages: &[u32],
+        keys: usize,
+        column: usize,
+        factors: &[S::V; R],
+    ) {
+        let (s, width) = (self.s, value_width(self.heads));
+        assert!(keys <= CHUNK_KEYS && column + V * S::LANES <= width);
+        let (mut tile, mut ahead) = (Tile::<S, R, V>::load(s, &self.sums[first * width + column..], width), self.ahead);
+        for (sums, &factor) in tile.0.iter_mut().zip(factors) {
+            for sum in sums {
+                *sum = s.mul(*sum, factor);
+            }
+        }
+        let weights = self.weights[..R * CHUNK_KEYS].as_ptr();
+        for (key, &page) in (0..keys).step_by(PAGE_TOKENS).zip(pages) {
+            let left = std::array::from_fn(|r| weights.wrapping_add(r * CHUNK_KEYS + key).cast());
+            let values = self.page(page).1;
+            let right = std::array::from_fn(|v| values.wrapping_add(column + v * S::LANES));
+            let words = PAGE_TOKENS.min(keys - key).div_ceil(E::FORMAT.per_word());
+            // SAFETY: the assertion keeps these words within a row of weights and within the page's values.
+            unsafe { tile.accumulate::<E>(s, left, right, width, words, &mut ahead) };
+        }
+        self.ahead = ahead;
+        tile.store(s, &mut self.sums[first * width + column..], width);
+    }
+}

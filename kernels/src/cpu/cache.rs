@@ -1,0 +1,171 @@
+//! Pages of keys and values, and the op that fills them.
+//!
+//! A page holds them as the right-hand sides of attention's two products, so nothing is repacked when it is read:
+//! keys as width × tokens, then values as tokens × width, each in words (see [`super::tile`]).
+
+use std::ops::Range;
+
+use super::Matrix;
+use super::buffer::{Buffer, Disjoint};
+use super::norm::Norm;
+use super::simd::{Lanes, MAX_LANES, vectorized};
+use super::team::Team;
+use super::tile::Float;
+use crate::{Heads, PAGE_TOKENS, Step};
+
+/// The widest head.
+pub(super) const MAX_HEAD_DIM: usize = 512;
+
+/// One layer's pages: key heads × pages × [`page_len`].
+#[derive(Default)]
+pub struct Cache {
+    pub(super) values: Buffer,
+    pub(super) pages: usize,
+}
+
+/// A value head's width in a page, which is whole vectors.
+pub(super) fn value_width(heads: Heads) -> usize {
+    heads.dim.next_multiple_of(MAX_LANES)
+}
+
+/// The values in one head of one page.
+pub(super) fn page_len(heads: Heads) -> usize {
+    PAGE_TOKENS * (heads.dim + value_width(heads))
+}
+
+/// A step, with its tokens' rotations.
+#[derive(Default)]
+pub struct Plan {
+    pub(super) step: Step,
+    /// For each position, the cosines of its angles and then their sines.
+    rotations: Vec<f32>,
+    frequencies: Vec<f32>,
+}
+
+impl Plan {
+    pub(super) fn load(&mut self, step: &Step, frequencies: &[f32]) {
+        self.step.clone_from(step);
+        if self.frequencies != frequencies {
+            (self.frequencies, self.rotations) = (frequencies.to_vec(), Vec::new());
+        }
+        let known = self.rotations.len() / (2 * frequencies.len());
+        for position in known..=step.positions.iter().copied().max().unwrap_or(0) as usize {
+            let angles = frequencies.iter().map(|frequency| position as f32 * frequency);
+            self.rotations.extend(angles.clone().map(f32::cos).chain(angles.map(f32::sin)));
+        }
+    }
+
+    /// Plans attention with no mask and no rotation within sequences of `lengths`, and returns the pages it needs.
+    pub(super) fn load_sequences(&mut self, lengths: &[usize]) -> usize {
+        let Step { positions, slots, spans, pages } = &mut self.step;
+        positions.clear();
+        slots.clear();
+        spans.clear();
+        pages.clear();
+        for &len in lengths {
+            let (queries, first_page) = (slots.len()..slots.len() + len, pages.len());
+            // From the last position, every key is visible.
+            positions.resize(queries.end, len as u32 - 1);
+            slots.extend((0..len).map(|i| (first_page * PAGE_TOKENS + i) as u32));
+            pages.extend((0..len.div_ceil(PAGE_TOKENS)).map(|i| (first_page + i) as u32));
+            spans.push(crate::Span { queries, pages: first_page..pages.len(), first_position: 0, len });
+        }
+        pages.len()
+    }
+
+    /// Normalises and rotates the heads `range` of `token`'s row.
+    #[inline(always)]
+    fn prepare<S: Lanes>(
+        &self,
+        s: S,
+        token: usize,
+        norm: Option<&Norm>,
+        row: &mut [f32],
+        dim: usize,
+        range: Range<usize>,
+    ) {
+        let (cos, sin) = self.rotations[self.step.positions[token] as usize * dim..][..dim].split_at(dim / 2);
+        for head in row[range.start * dim..range.end * dim].chunks_exact_mut(dim) {
+            if let Some(norm) = norm {
+                let mut copy = [0.0; MAX_HEAD_DIM];
+                copy[..dim].copy_from_slice(head);
+                norm.apply(s, &copy[..dim], head);
+            }
+            let (first, second) = head.split_at_mut(dim / 2);
+            for at in (0..dim / 2).step_by(S::LANES) {
+                let (a, b, cos, sin) =
+                    (s.load(&first[at..]), s.load(&second[at..]), s.load(&cos[at..]), s.load(&sin[at..]));
+                s.store(&mut first[at..], s.sub(s.mul(a, cos), s.mul(b, sin)));
+                s.store(&mut second[at..], s.mul_add(b, cos, s.mul(a, sin)));
+            }
+        }
+    }
+
+    /// Normalises and rotates the queries and keys of `qkv`.
+    pub(super) fn rotate<S: Lanes>(
+        &self,
+        s: S,
+        team: &mut Team,
+        qkv: &mut Matrix,
+        heads: Heads,
+        norms: Option<&[Norm; 2]>,
+    ) {
+        let (rows, width) = (qkv.rows, qkv.width);
+        assert!(self.frequencies.len() * 2 == heads.dim && self.step.positions.len() == rows);
+        team.split_rows(qkv.reshape(rows, width), width, |first, rows| {
+            vectorized!(
+                s,
+                for (token, row) in (first..).zip(rows.chunks_exact_mut(width)) {
+                    let keys = heads.query..heads.query + heads.key_value;
+                    self.prepare(s, token, norms.map(|norms| &norms[0]), row, heads.dim, 0..heads.query);
+                    self.prepare(s, token, norms.map(|norms| &norms[1]), row, heads.dim, keys);
+                }
+            );
+        });
+    }
+}
+
+impl Cache {
+    /// Stores the keys and values of each row of `qkv` in its slot.
+    pub(super) fn store<S: Lanes, E: Float>(
+        &mut self,
+        s: S,
+        team: &mut Team,
+        qkv: &Matrix,
+        heads: Heads,
+        slots: &[u32],
+    ) {
+        assert!(qkv.width == heads.qkv_width() && qkv.rows == slots.len());
+        assert!(slots.iter().all(|&slot| (slot as usize) < self.pages * PAGE_TOKENS));
+        let (per_word, dim, width, len) = (E::FORMAT.per_word(), heads.dim, value_width(heads), page_len(heads));
+        let (pages, values) = (self.pages, Disjoint::new(self.values.view_mut::<E>()));
+        // Threads take whole heads, because neighbouring tokens share cache lines and even words.
+        team.split(heads.key_value, 8 * slots.len() * dim, |range| {
+            let mut narrow = [E::zeroed(); MAX_HEAD_DIM];
+            vectorized!(
+                s,
+                for head in range {
+                    // SAFETY: each head's pages go to one thread.
+                    let pages = unsafe { values.part(head * pages * len, pages * len) };
+                    for (row, &slot) in qkv.values().chunks_exact(qkv.width).zip(slots) {
+                        let (page, token) = (slot as usize / PAGE_TOKENS, slot as usize % PAGE_TOKENS);
+                        let (keys, values) = pages[page * len..][..len].split_at_mut(PAGE_TOKENS * dim);
+
+                        s.convert(&row[(heads.query + head) * dim..][..dim], 1.0, 0.0, &mut narrow);
+                        for (line, word) in
+                            keys.chunks_exact_mut(PAGE_TOKENS * per_word).zip(narrow.chunks_exact(per_word))
+                        {
+                            line[token * per_word..][..per_word].copy_from_slice(word);
+                        }
+
+                        s.convert(&row[(heads.query + heads.key_value + head) * dim..][..dim], 1.0, 0.0, &mut narrow);
+                        let line = &mut values[token / per_word * width * per_word..][..dim * per_word];
+                        for (word, &value) in line.chunks_exact_mut(per_word).zip(&narrow) {
+                            word[token % per_word] = value;
+                        }
+                    }
+                }
+            );
+        });
+    }
+}

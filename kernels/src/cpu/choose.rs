@@ -1,0 +1,75 @@
+//! The output projection and the choice of a token.
+//!
+//! Greedy rows never store their logits: each tile only offers its best to the row's running maximum.
+
+use std::sync::Mutex;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Matrix;
+use super::linear::Linear;
+use super::product::{Rows, multiply};
+use super::simd::{Lanes, vectorized};
+use super::team::Team;
+use crate::{Error, Pick, Result};
+
+/// The most rows whose logits are in memory at once.
+const SAMPLED_ROWS: usize = 96;
+
+pub(super) fn choose<S: Lanes>(
+    s: S,
+    team: &mut Team,
+    rows: Rows<'_>,
+    head: &Linear,
+    picks: &[Pick],
+    logits: &mut Matrix,
+) -> Result<Vec<u32>> {
+    assert_eq!(rows.starts.len(), picks.len());
+    if picks.iter().all(|&pick| pick == Pick::Greedy) {
+        return likeliest(s, team, rows, head);
+    }
+    let tokens = Mutex::new(Vec::from_iter(picks.iter().map(|_| None)));
+    for (first, picks) in (0..).step_by(SAMPLED_ROWS).zip(picks.chunks(SAMPLED_ROWS)) {
+        let (starts, scales) = (&rows.starts[first..][..picks.len()], rows.scales.get(first..).unwrap_or_default());
+        head.apply(s, team, Rows { starts, scales, ..rows }, false, logits);
+        team.split_rows(logits.reshape(picks.len(), head.outputs), head.outputs, |start, logits| {
+            for (row, logits) in (start..).zip(logits.chunks_exact_mut(head.outputs)) {
+                let token = picks[row].take(logits).ok();
+                tokens.lock().expect("no holder panics")[first + row] = token;
+            }
+        });
+    }
+    tokens.into_inner().expect("no holder panics").into_iter().map(|token| token.ok_or(Error::NotANumber)).collect()
+}
+
+fn likeliest<S: Lanes>(s: S, team: &mut Team, rows: Rows<'_>, head: &Linear) -> Result<Vec<u32>> {
+    let best = Vec::from_iter(rows.starts.iter().map(|_| AtomicU64::new(0)));
+    multiply(s, team, rows, &head.weights, &|tile| {
+        let columns = S::PANEL.min(head.outputs - tile.first_column);
+        vectorized!(
+            s,
+            for (best, logits) in best[tile.first_row..].iter().zip(tile.sums.chunks_exact(S::PANEL)) {
+                let mut highest = s.load(logits);
+                for logits in logits.chunks_exact(S::LANES).skip(1) {
+                    highest = s.max(highest, s.load(logits));
+                }
+                // The filling of the last panel can only make this test pass too often.
+                if rank(s.largest(highest), 0) > best.load(Relaxed) {
+                    let ranks = (tile.first_column..).zip(&logits[..columns]).map(|(token, &logit)| rank(logit, token));
+                    best.fetch_max(ranks.max().unwrap_or(0), Relaxed);
+                }
+            }
+        );
+    });
+    let finite = rank(f32::MIN, u32::MAX as usize)..=rank(f32::MAX, 0);
+    let token = |rank: u64| if finite.contains(&rank) { Ok(!(rank as u32)) } else { Err(Error::NotANumber) };
+    best.into_iter().map(|best| token(best.into_inner())).collect()
+}
+
+/// A number that orders logits, and among equal ones puts the lowest token highest.
+#[inline(always)]
+fn rank(logit: f32, token: usize) -> u64 {
+    let bits = logit.to_bits();
+    let ordered = if logit.is_sign_negative() { !bits } else { bits | 1 << 31 };
+    u64::from(ordered) << 32 | u64::from(!(token as u32))
+}

@@ -1,0 +1,203 @@
+//! Activations made ready for a product: left in place if they can be, and otherwise padded, rounded or quantised.
+//!
+//! At int8 the range is measured as the values arrive, for each row or for each image. So there is no calibration, and
+//! nothing that one row does can change another's answer.
+
+use half::bf16;
+
+use super::buffer::{Buffer, Disjoint};
+use super::product::{Rows, Scale};
+use super::simd::{Element, Lanes, vectorized};
+use super::team::Team;
+use super::tile::Format;
+use super::{Maps, Shape};
+
+/// Scratch memory for a product's left-hand side.
+#[derive(Default)]
+pub(super) struct Stage {
+    values: Buffer,
+    starts: Vec<usize>,
+    scales: Vec<Scale>,
+}
+
+/// A square window that moves over feature maps.
+#[derive(Clone, Copy)]
+pub(super) struct Window {
+    pub(super) size: usize,
+    pub(super) stride: usize,
+    pub(super) padding: usize,
+}
+
+impl Stage {
+    /// The first `count` rows of `source`, which are `width` values of `E` each.
+    pub(super) fn rows<'a, S: Lanes, E: Element>(
+        &'a mut self,
+        s: S,
+        team: &mut Team,
+        format: Format,
+        source: &'a Buffer,
+        (count, width): (usize, usize),
+    ) -> Rows<'a> {
+        self.starts.clear();
+        self.starts.extend((0..count).map(|row| row * width));
+        self.listed_rows::<S, E>(s, team, format, source, width)
+    }
+
+    /// One row for each place of `window` over `maps`, whose output has the shape `out`.
+    pub(super) fn windows<'a, S: Lanes, E: Element>(
+        &'a mut self,
+        s: S,
+        team: &mut Team,
+        format: Format,
+        maps: &'a Maps,
+        window: Window,
+        out: Shape,
+    ) -> Rows<'a> {
+        let Shape { images, height, width, channels } = maps.shape;
+        let (height, pitch) = (height + 2 * window.padding, (width + 2 * window.padding) * channels);
+        self.starts.clear();
+        for top in (0..images).flat_map(|image| (0..out.height).map(move |y| image * height + y * window.stride)) {
+            self.starts.extend((0..out.width).map(|x| top * pitch + x * window.stride * channels));
+        }
+        if window.size == 1 && window.padding == 0 {
+            return self.listed_rows::<S, E>(s, team, format, &maps.values, channels);
+        }
+        if format == Format::Int8 {
+            let source = maps.values::<E>().chunks_exact(maps.shape.len() / images);
+            self.scales.clear();
+            for image in source {
+                self.scales.extend(std::iter::repeat_n(vectorized!(s, Scale::of(s, image)), out.height * out.width));
+            }
+            let scales = &self.scales;
+            let factors = |image: usize| scales[image * out.height * out.width].factors();
+            pad::<S, E, u8>(s, team, maps, window.padding, factors, &mut self.values);
+            return self.view(None, 1, pitch);
+        }
+        if window.padding > 0 {
+            pad::<S, E, E>(s, team, maps, window.padding, |_| (1.0, 0.0), &mut self.values);
+        }
+        self.view((window.padding == 0).then_some(&maps.values), size_of::<E>(), pitch)
+    }
+
+    /// The rows of `width` values that begin at `self.starts` in `source`.
+    fn listed_rows<'a, S: Lanes, E: Element>(
+        &'a mut self,
+        s: S,
+        team: &mut Team,
+        format: Format,
+        source: &'a Buffer,
+        width: usize,
+    ) -> Rows<'a> {
+        let size = format.left_bytes() / format.per_word();
+        if size == size_of::<E>() {
+            return self.view(Some(source), size, 0);
+        }
+        let (source, starts) = (source.view::<E>(), &self.starts);
+        if format == Format::Int8 {
+            self.scales.resize(starts.len(), Scale::default());
+            let scales = Disjoint::new(&mut self.scales);
+            team.split_rows(self.values.reserve::<u8>(starts.len() * width), width, |first, rows| {
+                // SAFETY: each run of rows takes its own scales.
+                let scales = unsafe { scales.part(first, rows.len() / width) };
+                vectorized!(s, quantise(s, source, &starts[first..], scales, rows));
+            });
+        } else {
+            team.split_rows(self.values.reserve::<bf16>(starts.len() * width), width, |first, rows| {
+                vectorized!(
+                    s,
+                    for (row, &start) in rows.chunks_exact_mut(width).zip(&starts[first..]) {
+                        s.convert(&source[start..][..width], 1.0, 0.0, row);
+                    }
+                );
+            });
+        }
+        self.starts.iter_mut().enumerate().for_each(|(row, start)| *start = row * width);
+        self.view(None, size, 0)
+    }
+
+    /// The rows at `self.starts` in `source`, or in the staged copy. Offsets turn from values of `size` into bytes.
+    fn view<'a>(&'a mut self, source: Option<&'a Buffer>, size: usize, segment_pitch: usize) -> Rows<'a> {
+        self.starts.iter_mut().for_each(|start| *start *= size);
+        let bytes = source.unwrap_or(&self.values).view();
+        Rows { bytes, starts: &self.starts, segment_pitch: segment_pitch * size, groups: 1, scales: &self.scales }
+    }
+}
+
+impl Scale {
+    /// The finest scale that holds all of `values`, and on which zero is exact.
+    #[inline(always)]
+    fn of<S: Lanes, E: Element>(s: S, values: &[E]) -> Self {
+        let (mut high, mut low) = ([s.zero(); 2], [s.zero(); 2]);
+        let mut pairs = values.chunks_exact(2 * S::LANES);
+        for pair in &mut pairs {
+            for i in 0..2 {
+                let x = s.load(&pair[i * S::LANES..]);
+                (high[i], low[i]) = (s.max(high[i], x), s.min(low[i], x));
+            }
+        }
+        for rest in pairs.remainder().chunks(S::LANES) {
+            (high[0], low[0]) = (s.max(high[0], s.load(rest)), s.min(low[0], s.load(rest)));
+        }
+        let (above, below) = (s.largest(s.max(high[0], high[1])), s.largest(s.sub(s.zero(), s.min(low[0], low[1]))));
+        // One of the 256 levels is spare, so that rounding the zero point cannot push a value out of range.
+        let step = ((above + below) * (1.0 / 254.0)).max(1e-30);
+        Self { step, lowest: -(below / step).ceil() * step }
+    }
+
+    /// The scale and the shift that turn a value into its byte.
+    #[inline(always)]
+    fn factors(self) -> (f32, f32) {
+        let inverse = self.step.recip();
+        (inverse, -self.lowest * inverse)
+    }
+}
+
+#[inline(always)]
+fn quantise<S: Lanes, E: Element>(s: S, source: &[E], starts: &[usize], scales: &mut [Scale], out: &mut [u8]) {
+    // Measuring a few rows before converting them lets their long chains of dependent steps overlap.
+    const AT_ONCE: usize = 8;
+    let width = out.len() / scales.len();
+    for ((scales, starts), out) in
+        scales.chunks_mut(AT_ONCE).zip(starts.chunks(AT_ONCE)).zip(out.chunks_mut(AT_ONCE * width))
+    {
+        for (scale, &start) in scales.iter_mut().zip(starts) {
+            *scale = Scale::of(s, &source[start..][..width]);
+        }
+        for (row, (scale, &start)) in scales.iter().zip(starts).enumerate() {
+            let (factor, shift) = scale.factors();
+            s.convert(&source[start..][..width], factor, shift, &mut out[row * width..]);
+        }
+    }
+}
+
+/// Copies `maps` into a border of zeros, converting each image with its `factors`.
+fn pad<S: Lanes, A: Element, B: Element>(
+    s: S,
+    team: &mut Team,
+    maps: &Maps,
+    padding: usize,
+    factors: impl Fn(usize) -> (f32, f32) + Sync,
+    out: &mut Buffer,
+) {
+    let Shape { images, height, width, channels } = maps.shape;
+    let (line, margin, padded_height) = (width * channels, padding * channels, height + 2 * padding);
+    let (source, pitch) = (maps.values::<A>(), line + 2 * margin);
+    team.split_rows(out.reserve::<B>(images * padded_height * pitch), pitch, |first, rows| {
+        vectorized!(
+            s,
+            for (row, out) in (first..).zip(rows.chunks_exact_mut(pitch)) {
+                let (image, y) = (row / padded_height, (row % padded_height).wrapping_sub(padding));
+                let (factor, shift) = factors(image);
+                let mut zero = [B::zeroed(); super::simd::MAX_LANES];
+                s.store(&mut zero, s.splat(shift));
+                if y < height {
+                    out[..margin].fill(zero[0]);
+                    s.convert(&source[(image * height + y) * line..][..line], factor, shift, &mut out[margin..]);
+                    out[margin + line..].fill(zero[0]);
+                } else {
+                    out.fill(zero[0]);
+                }
+            }
+        );
+    });
+}
