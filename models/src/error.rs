@@ -41,6 +41,9 @@ pub enum Error {
     /// The model could not be found or downloaded.
     #[error(transparent)]
     Hub(#[from] HubError),
+    /// An op or a device failed.
+    #[error(transparent)]
+    Kernel(#[from] forebay_kernels::Error),
     /// candle could not load or convert a tensor.
     #[error(transparent)]
     Candle(#[from] candle_core::Error),

@@ -1,11 +1,25 @@
 //! The models of forebay: from pixels or text to answers.
+//!
+//! [`ModelFiles`] finds a model. A [`Classifier`] or a [`Generator`] loads it onto the device of a [`Runtime`], once,
+//! and hands out actors that share its weights. [`Preprocessor`] and [`Prompter`] turn rows into their input on any
+//! thread. Nothing here knows about tables.
 
+mod arch;
+mod classifier;
 mod error;
+mod generate;
 pub mod hub;
 pub mod image;
+mod runtime;
 pub mod text;
+mod weights;
 
+pub use forebay_kernels::{Precision, Scored, Simd};
+
+pub use self::classifier::{Classifier, ClassifierActor};
 pub use self::error::{BadRow, Error, Result};
+pub use self::generate::{Answer, Capacity, Decoding, Finish, Generator, GeneratorActor};
 pub use self::hub::{Download, ModelFiles};
 pub use self::image::{Fidelity, Pixels, Preprocessor};
+pub use self::runtime::{BackendKind, Device, DeviceChoice, Runtime};
 pub use self::text::{Chat, Piece, Prompter, Tokenizer};

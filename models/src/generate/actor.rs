@@ -1,0 +1,112 @@
+//! An actor that takes prompts at any time and returns answers as they end.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use forebay_kernels::{Backend, PAGE_TOKENS};
+
+use super::decoding::{Answer, Rules};
+use super::scheduler::{LOOKAHEAD, Row, Scheduler};
+use crate::arch::decoder::{Batch, Decoder, State};
+use crate::{BadRow, Result};
+
+/// One worker of a [`Generator`](super::Generator), with a KV cache of its own.
+pub trait GeneratorActor: Send {
+    /// How many more rows it wants. Rows that wait help it to find shared prefixes, so give it all of them.
+    fn room(&self) -> usize;
+
+    /// Adds a row. `id` comes back with its answer, and `key` is the source of its random numbers.
+    fn submit(&mut self, id: u64, prompt: Vec<u32>, key: u64);
+
+    /// Runs one forward pass, and returns the rows that have ended since the last.
+    fn step(&mut self) -> Result<Vec<(u64, Result<Answer, BadRow>)>>;
+
+    /// Whether every row has come back.
+    fn is_idle(&self) -> bool;
+}
+
+/// The sizes of an actor's cache and steps.
+pub(super) struct Limits {
+    pub(super) pages: usize,
+    pub(super) rows: usize,
+    pub(super) step_tokens: usize,
+}
+
+pub(super) struct Actor<B: Backend> {
+    decoder: Arc<Decoder<B>>,
+    backend: B,
+    state: State<B>,
+    rules: Rules,
+    limits: Limits,
+    scheduler: Scheduler,
+    batch: Batch,
+    /// For each greedy prompt that is in the scheduler, the later rows that have the same one.
+    twins: HashMap<Arc<[u32]>, Vec<u64>>,
+    ended: Vec<(u64, Result<Answer, BadRow>)>,
+}
+
+impl<B: Backend> Actor<B> {
+    pub(super) fn new(decoder: Arc<Decoder<B>>, backend: B, rules: Rules, limits: Limits) -> Result<Self> {
+        let state = decoder.state(&backend, limits.pages)?;
+        let scheduler = Scheduler::new(limits.pages, limits.rows, limits.step_tokens);
+        let (batch, twins, ended) = Default::default();
+        Ok(Self { decoder, backend, state, rules, limits, scheduler, batch, twins, ended })
+    }
+
+    fn refusal(&self, prompt: &[u32]) -> Option<String> {
+        let (len, context, cache) = (prompt.len(), self.rules.context, self.limits.pages * PAGE_TOKENS);
+        // The last token of an answer is never stored.
+        let stored = len.saturating_add(self.rules.decoding.max_tokens).min(context).saturating_sub(1);
+        if len == 0 {
+            Some("the prompt is empty".into())
+        } else if len >= context {
+            Some(format!("the prompt is too long: it has {len} tokens, and the model's context is {context}"))
+        } else if stored > cache {
+            Some(format!(
+                "the prompt is too long: with its answer it needs {stored} tokens, and the KV cache holds {cache}. \
+                 Raise --kv-cache or lower --max-tokens."
+            ))
+        } else {
+            let unknown = prompt.iter().find(|&&token| token as usize >= self.decoder.vocab_size());
+            unknown.map(|token| format!("the prompt has the token {token}, which the model's weights do not know"))
+        }
+    }
+}
+
+impl<B: Backend> GeneratorActor for Actor<B> {
+    fn room(&self) -> usize {
+        self.limits.rows.saturating_add(LOOKAHEAD).saturating_sub(self.scheduler.len() + self.ended.len())
+    }
+
+    fn submit(&mut self, id: u64, prompt: Vec<u32>, key: u64) {
+        if let Some(reason) = self.refusal(&prompt) {
+            return self.ended.push((id, Err(BadRow(reason))));
+        }
+        let prompt: Arc<[u32]> = prompt.into();
+        if self.rules.is_greedy() {
+            match self.twins.entry(prompt.clone()) {
+                Entry::Occupied(twins) => return twins.into_mut().push(id),
+                Entry::Vacant(first) => first.insert(Vec::new()),
+            };
+        }
+        self.scheduler.push(Row::new(id, key, prompt));
+    }
+
+    fn step(&mut self) -> Result<Vec<(u64, Result<Answer, BadRow>)>> {
+        if self.scheduler.len() > 0 {
+            let picks = Vec::from_iter(self.scheduler.plan(&mut self.batch).map(|row| self.rules.pick(row)));
+            let tokens = self.decoder.forward(&mut self.backend, &mut self.state, &self.batch, &picks)?;
+            for (row, answer) in self.scheduler.advance(&tokens, |row| self.rules.answer(row).transpose()) {
+                let twins = self.twins.remove(&row.prompt).unwrap_or_default();
+                self.ended.extend(twins.into_iter().map(|id| (id, answer.clone())));
+                self.ended.push((row.id, answer));
+            }
+        }
+        Ok(std::mem::take(&mut self.ended))
+    }
+
+    fn is_idle(&self) -> bool {
+        self.scheduler.len() == 0 && self.ended.is_empty()
+    }
+}
