@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use forebay_models::hub::HubError;
-use forebay_models::{Chat, Error, ModelFiles};
+use forebay_models::{BackendKind, Chat, Device, Error, ModelFiles, Precision, Runtime};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -13,6 +13,7 @@ use tempfile::TempDir;
 
 pub(crate) const DECODERS: [&str; 5] = ["llama3", "llama-linear", "qwen2", "qwen3", "mistral"];
 pub(crate) const CLASSIFIERS: [&str; 5] = ["resnet-basic", "resnet-bottleneck", "timm-basic", "timm-bottleneck", "vit"];
+pub(crate) const BACKENDS: [BackendKind; 2] = [BackendKind::Reference, BackendKind::Tuned];
 pub(crate) const SMOLLM: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
 /// A conversation, and what transformers made of it.
@@ -34,6 +35,10 @@ impl TextCase {
     pub(crate) fn chat(&self) -> Chat {
         Chat { system: self.system.clone(), examples: self.examples.clone(), raw: self.raw }
     }
+}
+
+pub(crate) fn on_cpu(backend: BackendKind) -> Runtime {
+    Runtime::new(Device::Cpu, Some(Precision::F32), backend, 2, None).unwrap()
 }
 
 pub(crate) fn path(relative: &str) -> PathBuf {
