@@ -26,6 +26,7 @@ mod linear;
 mod maps;
 mod norm;
 mod pack;
+mod peak;
 mod product;
 mod simd;
 mod stage;
