@@ -1,4 +1,34 @@
-//! A batch inference engine.
+//! A batch inference engine: a label or an LLM's text for every photo or row.
+//!
+//! A [`Dataset`] is a source and a list of steps. Running it streams the rows through a pool of model actors, on
+//! the CPU or on GPUs, and gives one result for each row, in input order and in flat memory.
+//!
+//! ```no_run
+//! use forebay::{Classify, Dataset, RunOptions};
+//!
+//! let stats = Dataset::read_images("photos/")
+//!     .classify(Classify { top_k: 5, ..Classify::default() })
+//!     .filter("score < 0.5")
+//!     .write("unsure.parquet", &RunOptions::default())?;
+//! println!("{} photos, of which {} failed", stats.rows, stats.failed_rows);
+//! # Ok::<(), forebay::Error>(())
+//! ```
+//!
+//! A bad row gets nulls and a reason in its `error` column, and the job goes on. Finished work is journalled, so a
+//! job that was killed does only what is left when it is run again. To run a model of your own in the same way,
+//! implement [`Model`] with the parts in [`engine`].
 
+mod dataset;
+pub mod engine;
+mod error;
 pub mod io;
 pub mod prompt;
+mod tasks;
+
+pub use arrow;
+pub use dataset::{Batches, Cancel, Dataset, Observer, Progress, RunOptions, SortKey, Stats};
+pub use engine::{MaxErrors, StageStats};
+pub use error::{Error, Result};
+pub use forebay_models::{BackendKind, DeviceChoice, Download, Precision, Simd};
+pub use io::{ColumnType, CsvOptions, Format, Source};
+pub use tasks::{Classify, Generate, Loaded, Loading, Model, ModelOptions, pull};

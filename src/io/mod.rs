@@ -28,7 +28,7 @@ mod provider;
 mod source;
 mod table;
 #[cfg(test)]
-mod testing;
+pub(crate) mod testing;
 
 pub(crate) use cells::TextReason;
 pub use error::{Error, Result};

@@ -1,0 +1,55 @@
+//! `forebay classify`.
+
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use forebay::{Classify, Dataset, Model, Result, Source};
+
+use super::job::JobFlags;
+use super::report::Reporter;
+use super::signals::Signals;
+use super::table::TableFlags;
+use super::values;
+
+/// Label photos with an image classifier
+#[derive(clap::Args)]
+#[command(
+    mut_group("table_flags", |group| group.requires("image_column")),
+    after_help = "\
+It adds the columns label, label_id, score, top_k (if K is above 1) and error.
+
+Examples:
+  forebay classify photos/ -o labels.parquet
+  forebay classify 'photos/**/*.jpg' --top-k 5 --where 'score < 0.5'
+  forebay classify products.csv --image-column photo -o labelled.csv"
+)]
+pub(super) struct Arguments {
+    /// Photos: files, folders or globs. With --image-column, tables
+    #[arg(value_name = "INPUT", required = true)]
+    inputs: Vec<String>,
+    /// A Hugging Face name, NAME@REVISION, or a folder
+    #[arg(short, long, default_value_t = Classify::default().model)]
+    model: String,
+    /// Read INPUT as a table in which this column holds each photo's path or bytes
+    #[arg(long, value_name = "COLUMN")]
+    image_column: Option<String>,
+    /// List this many of the likeliest labels
+    #[arg(long, value_name = "K", default_value_t = Classify::default().top_k, value_parser = values::at_least_one)]
+    top_k: usize,
+    #[command(flatten)]
+    job: JobFlags,
+    #[command(flatten)]
+    table: TableFlags,
+}
+
+impl Arguments {
+    pub(super) fn run(self, reporter: &Arc<Reporter>, signals: &Signals) -> Result<ExitCode> {
+        let (source, image_column) = match self.image_column {
+            Some(column) => (self.table.source(self.inputs), column),
+            None => (Source::Images { inputs: self.inputs }, Classify::default().image_column),
+        };
+        let task = Classify { model: self.model, image_column, top_k: self.top_k, options: self.job.model_options() };
+        let added = task.added_fields();
+        self.job.run(Dataset::read(source).classify(task), &added, reporter, signals)
+    }
+}

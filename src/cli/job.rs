@@ -1,0 +1,126 @@
+//! The flags that every model command has, and running the dataset that such a command builds.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use forebay::arrow::datatypes::Fields;
+use forebay::{BackendKind, Dataset, DeviceChoice, MaxErrors, ModelOptions, Result, RunOptions, Simd};
+
+use super::DONE_WITH_FAILED_ROWS;
+use super::report::Reporter;
+use super::signals::Signals;
+use super::values::{self, PrecisionName};
+
+const OUTPUT: &str = "Output";
+const RUNNING: &str = "Running";
+
+#[derive(clap::Args)]
+pub(super) struct JobFlags {
+    /// A .parquet, .csv, .jsonl or .arrow file, or a folder of Parquet parts if it ends in /. Without it, a
+    /// terminal gets a table and a pipe gets CSV
+    #[arg(short, long, value_name = "OUT", help_heading = OUTPUT)]
+    output: Option<String>,
+    /// Replace OUT if it exists
+    #[arg(long, help_heading = OUTPUT)]
+    overwrite: bool,
+    /// Keep the rows for which this SQL condition holds. One on input columns is applied before the model
+    #[arg(long = "where", value_name = "SQL", help_heading = OUTPUT)]
+    condition: Option<String>,
+    /// Keep only the first N rows
+    #[arg(long, value_name = "N", help_heading = OUTPUT)]
+    limit: Option<usize>,
+    /// Keep only these columns. If none of them is an added column, every added column is kept too
+    #[arg(long, value_name = "A,B", value_delimiter = ',', help_heading = OUTPUT)]
+    select: Vec<String>,
+    /// Put this before the name of each added column
+    #[arg(long, value_name = "TEXT", help_heading = OUTPUT)]
+    prefix: Option<String>,
+    /// Write the run's figures to this file, as JSON
+    #[arg(long, value_name = "FILE", help_heading = OUTPUT)]
+    stats: Option<PathBuf>,
+
+    /// auto, cpu, cuda, or a list such as cuda:0,1
+    #[arg(long, default_value = "auto", help_heading = RUNNING)]
+    device: DeviceChoice,
+    /// auto is bf16 where the hardware multiplies it natively, and f32 elsewhere
+    #[arg(long, default_value = "auto", help_heading = RUNNING)]
+    precision: PrecisionName,
+    /// tuned, or reference: the slow, plain code that the tuned kernels are tested against
+    #[arg(long, default_value = "tuned", help_heading = RUNNING)]
+    backend: BackendKind,
+    /// The CPU instructions to use [default: the best that this CPU has]
+    #[arg(long, value_name = "NAME", help_heading = RUNNING)]
+    simd: Option<Simd>,
+    /// Model workers on each device [default: to suit the model and the device]
+    #[arg(long, value_name = "N", value_parser = values::at_least_one, help_heading = RUNNING)]
+    actors: Option<usize>,
+    /// Rows that each actor works on at once [default: to suit the model and the device]
+    #[arg(long, value_name = "N", value_parser = values::at_least_one, help_heading = RUNNING)]
+    batch_size: Option<usize>,
+    /// The most data in flight, such as 2GB; the model is not counted [default: a quarter of the memory]
+    #[arg(long, value_name = "SIZE", value_parser = values::memory, help_heading = RUNNING)]
+    memory_limit: Option<usize>,
+    /// The folder for temporary files [default: the system's]
+    #[arg(long, value_name = "DIR", help_heading = RUNNING)]
+    spill_dir: Option<PathBuf>,
+    /// Stop when more rows than this have failed [default: stop when 1,000 in a row have]
+    #[arg(long, value_name = "N|P%", help_heading = RUNNING)]
+    max_errors: Option<MaxErrors>,
+    /// Keep finished answers in this folder, for later runs to reuse [default: beside OUT, until the job is done]
+    #[arg(long, value_name = "DIR", help_heading = RUNNING)]
+    journal: Option<PathBuf>,
+}
+
+impl JobFlags {
+    pub(super) fn model_options(&self) -> ModelOptions {
+        ModelOptions {
+            device: self.device.clone(),
+            precision: self.precision.into(),
+            backend: self.backend,
+            simd: self.simd,
+            actors: self.actors,
+            batch_size: self.batch_size,
+            prefix: self.prefix.clone().unwrap_or_default(),
+            max_errors: self.max_errors,
+        }
+    }
+
+    /// Runs `dataset`, whose last step is a model that adds the columns `added`.
+    pub(super) fn run(
+        self,
+        mut dataset: Dataset,
+        added: &Fields,
+        reporter: &Arc<Reporter>,
+        signals: &Signals,
+    ) -> Result<ExitCode> {
+        if let Some(condition) = self.condition {
+            dataset = dataset.filter(condition);
+        }
+        if let Some(rows) = self.limit {
+            dataset = dataset.limit(rows);
+        }
+        if !self.select.is_empty() {
+            let names_added = self.select.iter().any(|name| added.find(name).is_some());
+            let implied = added.iter().filter(|_| !names_added).map(|field| field.name());
+            dataset = dataset.select(self.select.iter().chain(implied));
+        }
+
+        let observer = Arc::clone(reporter);
+        let options = RunOptions {
+            overwrite: self.overwrite,
+            memory_limit: self.memory_limit,
+            spill_dir: self.spill_dir,
+            journal: self.journal,
+            stats: self.stats,
+            observer: Some(Arc::new(move |progress| observer.show(progress))),
+            cancel: signals.watch()?,
+        };
+        let stats = match &self.output {
+            Some(target) => dataset.write(target, &options)?,
+            None => dataset.print(&options)?,
+        };
+        reporter.finished(&stats, self.output.as_deref().filter(|&target| target != "-"));
+        Ok(if stats.failed_rows > 0 { DONE_WITH_FAILED_ROWS.into() } else { ExitCode::SUCCESS })
+    }
+}

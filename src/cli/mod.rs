@@ -1,0 +1,82 @@
+//! Flags in; progress, a summary and an exit code out. Each command builds a `Dataset` and runs it.
+
+mod classify;
+mod generate;
+mod job;
+mod pull;
+mod report;
+mod signals;
+mod table;
+mod values;
+
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use clap::{Parser, Subcommand};
+use forebay::{Error, Result};
+
+use self::report::Reporter;
+use self::signals::Signals;
+
+const FAILED: u8 = 1;
+const DONE_WITH_FAILED_ROWS: u8 = 3;
+
+/// Batch inference: a label or an LLM's text for every photo or row.
+#[derive(Parser)]
+#[command(
+    name = "forebay",
+    version,
+    max_term_width = 110,
+    after_help = "\
+Examples:
+  forebay classify photos/ -o labels.parquet
+  forebay generate reviews.csv --prompt 'Summarise this review: {text}' -o summaries.csv
+
+Exit codes: 0 done; 3 done, with failed rows; 1 failed; 2 wrong usage; 128 + N after signal N."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Classify(classify::Arguments),
+    Generate(generate::Arguments),
+    Pull(pull::Arguments),
+}
+
+pub(crate) fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let reporter = Arc::new(Reporter::new());
+    let signals = Signals::default();
+    let outcome: Result<ExitCode> = match command {
+        Command::Classify(arguments) => arguments.run(&reporter, &signals),
+        Command::Generate(arguments) => arguments.run(&reporter, &signals),
+        Command::Pull(arguments) => arguments.run(&reporter),
+    };
+    match outcome {
+        Ok(code) => code,
+        Err(error) if error.is_closed_pipe() => {
+            reporter.clear();
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            reporter.stopped(&error);
+            let by_signal = signals.exit_code().filter(|_| matches!(error, Error::Cancelled));
+            by_signal.unwrap_or(FAILED).into()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn the_flags_are_consistent() {
+        Cli::command().debug_assert();
+    }
+}

@@ -1,0 +1,56 @@
+//! A model as an operator of a DataFusion plan: one row out for each row in, in order, with columns added.
+//!
+//! A plan is made and checked before any model is loaded. The job then loads each [`Operator`], and executing
+//! the plan starts their pools.
+
+mod logical;
+mod physical;
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use arrow::datatypes::{Fields, Schema};
+
+pub(super) use self::logical::InferenceNode;
+pub(super) use self::physical::Planner;
+use crate::engine::{Meter, Pool, Settings};
+use crate::tasks::Model;
+use crate::{Error, Result};
+
+/// One model of one run. The plan's nodes are rebuilt as it is optimised, and all of them point to this.
+pub(super) struct Operator {
+    pub(super) model: Arc<dyn Model>,
+    /// The input columns that the model reads.
+    pub(super) reads: Schema,
+    adds: Fields,
+    pub(super) meter: Arc<Meter>,
+    /// Filled when the model is loaded, and emptied when the plan is executed.
+    pub(super) loaded: Mutex<Option<(Pool, Settings)>>,
+}
+
+impl Operator {
+    pub(super) fn new(model: Arc<dyn Model>, input: &Schema) -> Result<Self> {
+        let reads = model.reads(input)?.iter().map(|name| input.index_of(name)).collect::<Result<Vec<_>, _>>()?;
+        let adds = model.added_fields();
+        if let Some(clash) = adds.iter().find(|added| input.column_with_name(added.name()).is_some()) {
+            return Err(Error::Invalid(format!(
+                "the input already has a column \"{}\", which {} would add. Give the added columns a --prefix, \
+                 such as --prefix new_",
+                clash.name(),
+                model.name(),
+            )));
+        }
+        Ok(Self { model, reads: input.project(&reads)?, adds, meter: Arc::default(), loaded: Mutex::default() })
+    }
+
+    /// Where the columns that the model reads are in `input`, from which the optimiser may have dropped others.
+    fn read_indices(&self, input: &Schema) -> Result<Vec<usize>> {
+        Ok(self.reads.fields().iter().map(|field| input.index_of(field.name())).collect::<Result<_, _>>()?)
+    }
+}
+
+impl fmt::Debug for Operator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.model.name())
+    }
+}

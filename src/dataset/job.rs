@@ -1,0 +1,222 @@
+//! One run of a plan: loads its models, pulls its batches, commits them and settles the journal.
+//!
+//! The journal is removed only after the output is committed, so at every moment finished work is in one or the
+//! other. A job that is dropped stops its stages and saves the journal.
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::{self, Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use datafusion::execution::SendableRecordBatchStream;
+use futures::StreamExt;
+
+use super::plan::Plan;
+use super::{Progress, RunOptions, Stats, system};
+use crate::engine::{Clock, Meter, Settings, Stage, journal, lock};
+use crate::io::Output;
+use crate::tasks::Loading;
+use crate::{Error, Result};
+
+const REPORT_EVERY: Duration = Duration::from_millis(100);
+
+pub(super) struct Job {
+    // The stream is declared first so that it is dropped while the plan's runtime still runs.
+    stream: SendableRecordBatchStream,
+    plan: Plan,
+    options: RunOptions,
+    journal: PathBuf,
+    total: Option<u64>,
+    /// The figures that no meter holds.
+    stats: Stats,
+    write_stage: Arc<Stage>,
+    clock: Clock,
+    started: Instant,
+    next_report: Instant,
+}
+
+impl Job {
+    pub(super) fn start(plan: Plan, output: Option<&Path>, options: &RunOptions) -> Result<Self> {
+        if let Some(path) = &options.stats {
+            let is_output =
+                |path: &Path| output.is_some_and(|out| path::absolute(out).ok() == path::absolute(path).ok());
+            Stats::check_target(path, |path| plan.reads(path) || is_output(path))?;
+        }
+        let journal = journal_folder(&plan, output, options)?;
+        let mut stats = Stats { skipped_files: plan.input.skipped_files(), ..Stats::default() };
+
+        let cores = system::cores();
+        let loading_started = Instant::now();
+        let mut pools = Vec::new();
+        for (index, operator) in plan.operators.iter().enumerate() {
+            options.tell(Progress::Loading);
+            let (operator, side_table, audience) = (Arc::clone(operator), plan.side_table(index)?, options.clone());
+            let loaded = options.cancel.race(move || {
+                let on_download = &|download| audience.tell(Progress::Downloading(&download));
+                operator.model.load(Loading { columns: &operator.reads, side_table, cores, on_download })
+            })?;
+            stats.device.get_or_insert(loaded.device);
+            stats.precision.get_or_insert(loaded.precision);
+            pools.push(loaded.pool);
+        }
+        let started = Instant::now();
+        stats.load_seconds = (started - loading_started).as_secs_f64();
+
+        for (operator, pool) in plan.operators.iter().zip(pools) {
+            let (folder, temporary) = (journal.clone(), options.temporary_folder());
+            let fingerprint = pool.fingerprint.clone();
+            let settings = Settings {
+                name: operator.model.name().into(),
+                memory: plan.memory_per_model,
+                prepare_threads: cores,
+                max_errors: operator.model.options().max_errors,
+                most_rows: plan.most_rows(operator),
+                journal: options.cancel.race(move || journal::open(&folder, &fingerprint, &temporary))?,
+                meter: Arc::clone(&operator.meter),
+            };
+            *lock(&operator.loaded) = Some((pool, settings));
+        }
+        let write_stage = Stage::new("write", 1);
+        Ok(Self {
+            stream: plan.execute()?,
+            total: plan.operators.first().and_then(|operator| plan.most_rows(operator)),
+            plan,
+            options: options.clone(),
+            journal,
+            stats,
+            clock: write_stage.clock(),
+            write_stage,
+            started,
+            next_report: started,
+        })
+    }
+
+    pub(super) fn write(mut self, output: Output) -> Result<Stats> {
+        let mut writer = output.writer(self.plan.schema())?;
+        while let Some(batch) = self.next_batch()? {
+            writer.write(&batch)?;
+        }
+        self.options.tell(Progress::Finishing);
+        writer.commit()?;
+        self.finish()
+    }
+
+    /// Time between calls is booked as the write stage's work.
+    fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+        self.clock.worked();
+        loop {
+            if Instant::now() >= self.next_report {
+                self.options.tell(Progress::Running {
+                    stats: &self.stats(),
+                    total: self.total,
+                    journal: &self.journal,
+                });
+                self.next_report = Instant::now() + REPORT_EVERY;
+            }
+            let next = self.plan.handle.block_on(async {
+                tokio::select! {
+                    biased;
+                    () = self.options.cancel.cancelled() => Some(Err(Error::Cancelled)),
+                    batch = self.stream.next() => Some(batch.transpose().map_err(Error::from)),
+                    () = tokio::time::sleep_until(self.next_report.into()) => None,
+                }
+            });
+            self.clock.waited();
+            if let Some(batch) = next.transpose()? {
+                self.stats.written_rows += batch.as_ref().map_or(0, |batch| batch.num_rows() as u64);
+                return Ok(batch);
+            }
+        }
+    }
+
+    fn finish(mut self) -> Result<Stats> {
+        self.clock.worked();
+        let stats = Stats { peak_memory_bytes: system::peak_memory(), ..self.stats() };
+        let Self { stream, plan, options, journal, .. } = self;
+        drop((stream, plan));
+        if stats.failed_rows == 0 && options.journal.is_none() {
+            journal::remove(&journal)?;
+        }
+        if let Some(path) = &options.stats {
+            stats.save(path)?;
+        }
+        Ok(stats)
+    }
+
+    fn stats(&self) -> Stats {
+        let meters = || self.plan.operators.iter().map(|operator| &*operator.meter);
+        let sum = |counter: fn(&Meter) -> &AtomicU64| meters().map(|meter| counter(meter).load(Relaxed)).sum();
+        // What a later model calls reading is the model before it.
+        let stages = meters().enumerate().flat_map(|(index, meter)| meter.stages().into_iter().skip(index.min(1)));
+        Stats {
+            rows: meters().next().map_or(self.stats.written_rows, |meter| meter.rows.load(Relaxed)),
+            failed_rows: sum(|meter| &meter.failed),
+            reused_rows: sum(|meter| &meter.reused),
+            cut_off_rows: sum(|meter| &meter.cut_off),
+            first_failure: meters().find_map(|meter| meter.first_failure.get().cloned()),
+            seconds: self.started.elapsed().as_secs_f64(),
+            stages: stages.chain([self.write_stage.stats()]).collect(),
+            ..self.stats.clone()
+        }
+    }
+}
+
+/// The folder that the user named; or else a hidden one beside the output; or else one in the user's cache.
+fn journal_folder(plan: &Plan, output: Option<&Path>, options: &RunOptions) -> Result<PathBuf> {
+    if let Some(folder) = &options.journal {
+        fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder)).map_err(journal::fault(folder))?;
+        return Ok(folder.clone());
+    }
+    if let Some((output, name)) = output.and_then(|output| Some((output, output.file_name()?))) {
+        return Ok(output.with_file_name(OsString::from_iter([".".as_ref(), name, ".journal".as_ref()])));
+    }
+    let journals = dirs::cache_dir().unwrap_or_else(|| options.temporary_folder()).join("forebay/journals");
+    if !plan.operators.is_empty() {
+        fs::create_dir_all(&journals).map_err(journal::fault(&journals))?;
+    }
+    Ok(journals.join(format!("{:032x}", plan.id)))
+}
+
+/// The rows of a running job. It ends after the last batch or the first error.
+pub struct Batches {
+    job: Option<Job>,
+    schema: SchemaRef,
+    stats: Option<Stats>,
+}
+
+impl Batches {
+    pub(super) fn new(job: Job) -> Self {
+        Self { schema: job.plan.schema(), job: Some(job), stats: None }
+    }
+
+    /// The columns of every batch.
+    pub fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+
+    /// What the job did, once it has ended without an error.
+    pub fn stats(&self) -> Option<&Stats> {
+        self.stats.as_ref()
+    }
+}
+
+impl Iterator for Batches {
+    type Item = Result<RecordBatch>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let mut job = self.job.take()?;
+        match job.next_batch() {
+            Ok(Some(batch)) => {
+                self.job = Some(job);
+                Some(Ok(batch))
+            }
+            Ok(None) => job.finish().map(|stats| self.stats = Some(stats)).err().map(Err),
+            Err(error) => Some(Err(error)),
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! How a dataset is run, watched and stopped. Nothing here changes a result.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread;
+
+use forebay_models::Download;
+use tokio::sync::{oneshot, watch};
+
+use super::Stats;
+use crate::{Error, Result};
+
+/// Told how a job is going. It is called on the job's own threads, so it should be quick.
+pub type Observer = Arc<dyn Fn(Progress<'_>) + Send + Sync>;
+
+/// The settings of one run. The defaults need no tuning.
+#[derive(Clone, Default)]
+pub struct RunOptions {
+    /// Whether an existing output may be replaced. An input never is.
+    pub overwrite: bool,
+    /// Bytes for data in flight, which excludes a model's weights and working memory. The default is a quarter
+    /// of what the machine, cgroup or Slurm job has.
+    pub memory_limit: Option<usize>,
+    /// The folder for temporary files. The default is the system's.
+    pub spill_dir: Option<PathBuf>,
+    /// A folder in which the journal is kept for good, so that later runs reuse its answers. By default the
+    /// journal lies beside the output, or in the user's cache, until a run finishes with no failed row.
+    pub journal: Option<PathBuf>,
+    /// A file to write the run's [`Stats`] to, as JSON.
+    pub stats: Option<PathBuf>,
+    /// Receives the run's progress.
+    pub observer: Option<Observer>,
+    /// Stops the run from another thread.
+    pub cancel: Cancel,
+}
+
+impl RunOptions {
+    pub(super) fn tell(&self, progress: Progress<'_>) {
+        if let Some(observer) = &self.observer {
+            observer(progress);
+        }
+    }
+
+    pub(super) fn temporary_folder(&self) -> PathBuf {
+        self.spill_dir.clone().unwrap_or_else(std::env::temp_dir)
+    }
+}
+
+/// What a job is doing.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Progress<'a> {
+    /// Listing the input and settling its types.
+    Checking,
+    /// Something that the user should know about how the input was read.
+    Note(&'a str),
+    /// Loading a model.
+    Loading,
+    /// Fetching a file of that model.
+    Downloading(&'a Download),
+    /// Computing rows. This is sent at the start and then several times a second.
+    Running {
+        /// The figures so far.
+        stats: &'a Stats,
+        /// An upper bound on `stats.rows`, if one is known.
+        total: Option<u64>,
+        /// Where finished work goes.
+        journal: &'a Path,
+    },
+    /// Committing the output.
+    Finishing,
+}
+
+/// A switch that stops every run it was given to, with [`Error::Cancelled`]. Finished work stays in the journal.
+#[derive(Clone, Debug, Default)]
+pub struct Cancel(watch::Sender<bool>);
+
+impl Cancel {
+    /// Stops the runs, within a second.
+    pub fn cancel(&self) {
+        self.0.send_replace(true);
+    }
+
+    /// Runs work that cannot be interrupted, such as a download, on a thread that a cancelled run leaves behind.
+    pub(super) fn race<T: Send + 'static>(&self, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+        let (done, result) = oneshot::channel();
+        thread::Builder::new().spawn(move || drop(done.send(work()))).map_err(Error::Thread)?;
+        futures::executor::block_on(async {
+            tokio::select! {
+                biased;
+                () = self.cancelled() => Err(Error::Cancelled),
+                result = result => result.unwrap_or_else(|_| Err(Error::bug("starting the job panicked"))),
+            }
+        })
+    }
+
+    pub(super) async fn cancelled(&self) {
+        // This fails only once every sender has gone, and `self` is one.
+        let _ = self.0.subscribe().wait_for(|cancelled| *cancelled).await;
+    }
+}

@@ -1,0 +1,73 @@
+//! The figures of a run, and the file that they are saved to.
+
+use std::path::Path;
+use std::{fs, io};
+
+use serde::Serialize;
+
+use crate::engine::StageStats;
+use crate::{Error, Result};
+
+/// What a run did. With several models, counts of rows that failed, were reused or were cut off are sums.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Rows that the first model finished, the failed and reused among them. With no model, rows written.
+    pub rows: u64,
+    /// Rows that have a reason in `error`, and no answer.
+    pub failed_rows: u64,
+    /// Rows whose answer came from the journal.
+    pub reused_rows: u64,
+    /// Answers that ended at the limit on their length.
+    pub cut_off_rows: u64,
+    /// Rows in the output.
+    pub written_rows: u64,
+    /// Files among the input that were passed over, such as notes among photos.
+    pub skipped_files: u64,
+    /// The reason of the first row that failed.
+    pub first_failure: Option<String>,
+    /// From loaded models to a committed output.
+    pub seconds: f64,
+    /// Finding, downloading and loading the models.
+    pub load_seconds: f64,
+    /// Where the first model ran, such as `cpu` or `cuda:0,cuda:1`.
+    pub device: Option<String>,
+    /// The first model's precision.
+    pub precision: Option<String>,
+    /// The most resident memory that the process has had, where the system tells.
+    pub peak_memory_bytes: Option<usize>,
+    /// The stages, in the order that rows pass them.
+    pub stages: Vec<StageStats>,
+}
+
+impl Stats {
+    /// The stage whose threads were busiest, and the share of the time that they were, from 0 to 1.
+    pub fn slowest_stage(&self) -> Option<(&str, f64)> {
+        let load = |stage: &StageStats| stage.busy_seconds / stage.threads as f64;
+        let slowest = self.stages.iter().max_by(|a, b| load(a).total_cmp(&load(b)))?;
+        Some((&slowest.name, (load(slowest) / self.seconds).min(1.0)))
+    }
+
+    pub(super) fn save(&self, path: &Path) -> Result<()> {
+        let json = serde_json::to_string_pretty(self).map_err(io::Error::from);
+        json.and_then(|json| fs::write(path, json + "\n")).map_err(|source| Error::Stats { path: path.into(), source })
+    }
+
+    /// Refuses a file that [`save`](Self::save) could not write, or should not, and changes nothing.
+    pub(super) fn check_target(path: &Path, is_data: impl Fn(&Path) -> bool) -> Result<()> {
+        if is_data(path) {
+            return Err(Error::Invalid(format!(
+                "{}: this is the job's input or output; give --stats a file of its own",
+                path.display()
+            )));
+        }
+        let probe = if path.is_dir() {
+            Err(io::ErrorKind::IsADirectory.into())
+        } else if path.exists() {
+            rustix::fs::access(path, rustix::fs::Access::WRITE_OK).map_err(io::Error::from)
+        } else {
+            fs::write(path, "").and_then(|()| fs::remove_file(path))
+        };
+        probe.map_err(|source| Error::Stats { path: path.into(), source })
+    }
+}

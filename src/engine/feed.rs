@@ -1,0 +1,76 @@
+//! The read stage: batches in, numbered rows out, in order.
+//!
+//! Rows enter in parcels, and each parcel first takes its bytes from the window. The stage runs on tokio and
+//! only ever waits by awaiting. It ends with its input, or when the pool aborts its task.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, AsArray, RecordBatch};
+use futures::{Stream, StreamExt};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::Task;
+use super::collect::{Event, Verdict};
+use super::metrics::Clock;
+use super::pool::Shared;
+use crate::{Error, Result};
+
+/// The window holds this many full parcels, so that it keeps moving while the oldest one finishes.
+const PARCELS_PER_WINDOW: usize = 8;
+
+/// Consecutive rows, with their part of the window.
+pub(super) struct Parcel {
+    pub(super) batch: RecordBatch,
+    pub(super) permit: OwnedSemaphorePermit,
+}
+
+/// A row that waits to be prepared.
+pub(super) struct Waiting {
+    /// Its place in the whole input, from zero.
+    pub(super) position: u64,
+    pub(super) batch: Arc<RecordBatch>,
+    pub(super) index: usize,
+}
+
+pub(super) async fn run<T: Task>(
+    shared: &Shared<T>,
+    mut input: impl Stream<Item = Result<RecordBatch>> + Unpin,
+    reads: &[usize],
+    mut clock: Clock,
+) -> Result<()> {
+    let limit = shared.limits.window;
+    let window = Arc::new(Semaphore::new(limit.bytes));
+    let bookkeeping = size_of::<(Waiting, usize, Verdict<T::Answer>)>() + shared.task.answer_bytes();
+    let mut next = 0;
+    while let Some(batch) = input.next().await {
+        clock.worked();
+        let batch = batch?;
+        let row_bytes = limit.charge(bytes_in_use(&batch)? / batch.num_rows().max(1) + bookkeeping);
+        let parcel_rows = (limit.bytes / PARCELS_PER_WINDOW / row_bytes).max(1);
+        for start in (0..batch.num_rows()).step_by(parcel_rows) {
+            let rows = parcel_rows.min(batch.num_rows() - start);
+            let permit = Arc::clone(&window).acquire_many_owned((rows * row_bytes) as u32).await;
+            let parcel = Parcel { batch: batch.slice(start, rows), permit: permit.map_err(|_| Error::Cancelled)? };
+            let columns = Arc::new(parcel.batch.project(reads)?);
+            shared.report(Event::Admitted(parcel))?;
+            let row = |index| Waiting { position: next + index as u64, batch: Arc::clone(&columns), index };
+            shared.waiting.push((0..rows).map(|index| (row(index), 0)))?;
+            next += rows as u64;
+        }
+        clock.waited();
+    }
+    clock.worked();
+    shared.waiting.finish();
+    shared.report(Event::InputEnded)
+}
+
+/// The bytes of the batch's own rows, not of the buffers that it may be a slice of.
+fn bytes_in_use(batch: &RecordBatch) -> Result<usize> {
+    let mut bytes = 0;
+    for column in batch.columns() {
+        bytes += column.to_data().get_slice_memory_size()?
+            + column.as_string_view_opt().map_or(0, |views| views.total_buffer_bytes_used())
+            + column.as_binary_view_opt().map_or(0, |views| views.total_buffer_bytes_used());
+    }
+    Ok(bytes)
+}

@@ -1,0 +1,67 @@
+//! Keeps finished answers on disk, so that the same job run again does only what is left.
+//!
+//! A journal is a folder of segments. Each run appends to a new segment of its own and only reads the others,
+//! with plain reads and writes and no locks, so it is safe on a network file system, after a kill at any moment
+//! and with two jobs at once. A segment's name starts with a hash of the model's fingerprint; an entry is a
+//! hash of a row's identity, and the answer. See [`block`] for the bytes.
+
+mod block;
+mod index;
+mod reader;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use xxhash_rust::xxh3::xxh3_128;
+
+pub(crate) use self::reader::Reader;
+pub(crate) use self::writer::Writer;
+use crate::{Error, Result};
+
+const SUFFIX: &str = ".segment";
+
+/// Opens the entries in `folder` that were made under `fingerprint`. Their index goes in `temporary`, as a file
+/// with no name. The folder is created with the first new entry; its parent must exist.
+pub(crate) fn open(folder: &Path, fingerprint: &str, temporary: &Path) -> Result<(Reader, Writer)> {
+    let prefix = format!("{:032x}-", xxh3_128(fingerprint.as_bytes()));
+    let reader = Reader::open(segments(folder, &prefix).map_err(fault(folder))?, temporary)?;
+    Ok((reader, Writer::new(folder.into(), prefix)))
+}
+
+/// Deletes every segment, and the folder unless something else is in it.
+pub(crate) fn remove(folder: &Path) -> Result<()> {
+    for segment in segments(folder, "").map_err(fault(folder))? {
+        unless_gone(fs::remove_file(&segment)).map_err(fault(&segment))?;
+    }
+    match unless_gone(fs::remove_dir(folder)) {
+        Err(error) if error.kind() != ErrorKind::DirectoryNotEmpty => Err(fault(folder)(error)),
+        _ => Ok(()),
+    }
+}
+
+fn segments(folder: &Path, prefix: &str) -> io::Result<Vec<PathBuf>> {
+    let mut paths = Vec::new();
+    for entry in unless_gone(fs::read_dir(folder))?.into_iter().flatten() {
+        let entry = entry?;
+        if entry.file_name().to_str().is_some_and(|name| name.starts_with(prefix) && name.ends_with(SUFFIX)) {
+            paths.push(entry.path());
+        }
+    }
+    Ok(paths)
+}
+
+/// Another job that aims at the same output removes the journal when it finishes, at any moment.
+fn unless_gone<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+pub(crate) fn fault(path: &Path) -> impl FnOnce(io::Error) -> Error + '_ {
+    move |source| Error::Journal { path: path.into(), source }
+}

@@ -1,0 +1,103 @@
+//! Counters that workers update as they go, for the progress bar and the final statistics.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Instant;
+
+use serde::Serialize;
+
+use super::lock;
+
+/// Where one stage's time went, summed over its threads.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct StageStats {
+    /// `read`, `prepare`, the model's step such as `classify`, `collect` or `write`.
+    pub name: String,
+    /// How many threads run the stage.
+    pub threads: usize,
+    /// Time spent working.
+    pub busy_seconds: f64,
+    /// Time spent waiting for the stage before or after.
+    pub waiting_seconds: f64,
+}
+
+#[derive(Debug)]
+pub(crate) struct Stage {
+    name: String,
+    threads: usize,
+    busy_nanos: AtomicU64,
+    waiting_nanos: AtomicU64,
+}
+
+impl Stage {
+    pub(crate) fn new(name: &str, threads: usize) -> Arc<Self> {
+        Arc::new(Self { name: name.into(), threads, busy_nanos: 0.into(), waiting_nanos: 0.into() })
+    }
+
+    pub(super) fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Starts timing one of the stage's threads.
+    pub(crate) fn clock(self: &Arc<Self>) -> Clock {
+        Clock { stage: Arc::clone(self), lap_start: Instant::now() }
+    }
+
+    pub(crate) fn stats(&self) -> StageStats {
+        StageStats {
+            name: self.name.clone(),
+            threads: self.threads,
+            busy_seconds: self.busy_nanos.load(Relaxed) as f64 / 1e9,
+            waiting_seconds: self.waiting_nanos.load(Relaxed) as f64 / 1e9,
+        }
+    }
+}
+
+/// A lap timer: each call books the time since the previous one.
+pub(crate) struct Clock {
+    stage: Arc<Stage>,
+    lap_start: Instant,
+}
+
+impl Clock {
+    pub(crate) fn worked(&mut self) {
+        let lap = self.lap();
+        self.stage.busy_nanos.fetch_add(lap, Relaxed);
+    }
+
+    pub(crate) fn waited(&mut self) {
+        let lap = self.lap();
+        self.stage.waiting_nanos.fetch_add(lap, Relaxed);
+    }
+
+    fn lap(&mut self) -> u64 {
+        let start = std::mem::replace(&mut self.lap_start, Instant::now());
+        (self.lap_start - start).as_nanos() as u64
+    }
+}
+
+/// The counters of one model's pool.
+#[derive(Debug, Default)]
+pub(crate) struct Meter {
+    /// Finished rows, the failed and the reused among them.
+    pub(crate) rows: AtomicU64,
+    pub(crate) failed: AtomicU64,
+    pub(crate) reused: AtomicU64,
+    pub(crate) cut_off: AtomicU64,
+    pub(crate) first_failure: OnceLock<String>,
+    stages: Mutex<Vec<Arc<Stage>>>,
+}
+
+impl Meter {
+    pub(super) fn add_stage(&self, name: &str, threads: usize) -> Arc<Stage> {
+        let stage = Stage::new(name, threads);
+        lock(&self.stages).push(Arc::clone(&stage));
+        stage
+    }
+
+    /// The stages in the order that rows pass them. The first is the wait for input.
+    pub(crate) fn stages(&self) -> Vec<StageStats> {
+        lock(&self.stages).iter().map(|stage| stage.stats()).collect()
+    }
+}

@@ -1,0 +1,121 @@
+//! From a cell that holds a photo's path or bytes to a model's pixels.
+
+use arrow::array::{Array, AsArray, downcast_dictionary_array};
+use arrow::datatypes::{DataType, Schema};
+use forebay_models::{BadRow, Fidelity, Pixels, Precision, Preprocessor};
+use xxhash_rust::xxh3::xxh3_128;
+
+use crate::engine::{Row, RowError, Scratch};
+use crate::io::photo::{self, Failure};
+use crate::{Error, Result};
+
+/// Refuses a column that is missing, or that can hold neither paths nor files.
+pub(super) fn check_column(input: &Schema, name: &str) -> Result<()> {
+    let Some((_, field)) = input.column_with_name(name) else {
+        return Err(Error::no_column(name, input, "Choose the one that holds the photos with --image-column."));
+    };
+    if holds_photos(field.data_type()) {
+        return Ok(());
+    }
+    Err(Error::Invalid(format!(
+        "the column \"{name}\" holds {}, not paths or bytes. Choose another with --image-column.",
+        field.data_type()
+    )))
+}
+
+/// Hugging Face data sets store a photo as a struct of these, in which the first that is not null counts.
+const STRUCT_FIELDS: [&str; 2] = ["bytes", "path"];
+
+fn holds_photos(kind: &DataType) -> bool {
+    match kind {
+        DataType::Dictionary(_, values) => holds_photos(values),
+        DataType::Struct(fields) => {
+            STRUCT_FIELDS.iter().any(|name| fields.find(name).is_some_and(|(_, field)| holds_photos(field.data_type())))
+        }
+        kind => kind.is_string() || kind.is_binary(),
+    }
+}
+
+enum Cell<'a> {
+    Path(&'a str),
+    Bytes(&'a [u8]),
+}
+
+impl<'a> Cell<'a> {
+    fn of(row: Row<'a>) -> Result<Self, RowError> {
+        Self::at(row.batch.column(0), row.index).ok_or_else(|| RowError::Bad("the row has no photo".into()))
+    }
+
+    fn at(array: &'a dyn Array, index: usize) -> Option<Self> {
+        if array.is_null(index) {
+            return None;
+        }
+        let path = |path: &'a str| (!path.is_empty()).then_some(Self::Path(path));
+        downcast_dictionary_array!(
+            array => Self::at(array.values(), array.key(index)?),
+            DataType::Utf8 => path(array.as_string::<i32>().value(index)),
+            DataType::LargeUtf8 => path(array.as_string::<i64>().value(index)),
+            DataType::Utf8View => path(array.as_string_view().value(index)),
+            DataType::Binary => Some(Self::Bytes(array.as_binary::<i32>().value(index))),
+            DataType::LargeBinary => Some(Self::Bytes(array.as_binary::<i64>().value(index))),
+            DataType::BinaryView => Some(Self::Bytes(array.as_binary_view().value(index))),
+            DataType::FixedSizeBinary(_) => Some(Self::Bytes(array.as_fixed_size_binary().value(index))),
+            DataType::Struct(_) => {
+                STRUCT_FIELDS.iter().find_map(|name| Self::at(array.as_struct().column_by_name(name)?, index))
+            }
+            _ => None,
+        )
+    }
+}
+
+/// The photos in the first column of a task's rows.
+pub(super) struct Photos {
+    preprocessor: Preprocessor,
+    fidelity: Fidelity,
+}
+
+impl Photos {
+    /// Below f32, the model's own rounding outweighs that of decoding a large JPEG at reduced scale.
+    pub(super) fn new(preprocessor: Preprocessor, precision: Precision) -> Self {
+        Self { preprocessor, fidelity: if precision == Precision::F32 { Fidelity::Exact } else { Fidelity::Fast } }
+    }
+
+    /// A file is known by its path, size and modification time, so a finished photo is not read again.
+    pub(super) fn identify(row: Row<'_>, identity: &mut Vec<u8>) -> Result<(), RowError> {
+        match Cell::of(row)? {
+            Cell::Path(path) => {
+                let version = photo::version(path).map_err(unreadable(path))?;
+                identity.extend(version.size.to_le_bytes());
+                identity.extend(version.modified_nanos.to_le_bytes());
+                identity.extend(path.as_bytes());
+            }
+            Cell::Bytes(bytes) => identity.extend(xxh3_128(bytes).to_le_bytes()),
+        }
+        Ok(())
+    }
+
+    pub(super) fn pixels(&self, row: Row<'_>, scratch: &Scratch) -> Result<Pixels, RowError> {
+        match Cell::of(row)? {
+            Cell::Path(path) => {
+                let size = photo::version(path).map_err(unreadable(path))?.size;
+                let _file = scratch.fetch.reserve(size as usize);
+                let bytes = photo::read(path).map_err(unreadable(path))?;
+                self.decode(&bytes, scratch).map_err(|reason| RowError::Bad(format!("{path}: {reason}")))
+            }
+            Cell::Bytes(bytes) => Ok(self.decode(bytes, scratch)?),
+        }
+    }
+
+    fn decode(&self, bytes: &[u8], scratch: &Scratch) -> Result<Pixels, BadRow> {
+        let _picture = scratch.decode.reserve(self.preprocessor.working_bytes(bytes, self.fidelity));
+        self.preprocessor.prepare(bytes, self.fidelity)
+    }
+}
+
+fn unreadable(path: &str) -> impl FnOnce(Failure) -> RowError {
+    move |failure| match failure {
+        // A column of prose or base64 that was taken for paths should not be repeated whole.
+        Failure::BadRow(reason) => RowError::Bad(format!("{path:.300}: {reason}")),
+        Failure::Storage(error) => RowError::Fatal(error.into()),
+    }
+}

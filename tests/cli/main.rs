@@ -1,0 +1,10 @@
+//! Tests that run the `forebay` binary in a temporary folder. They are one test binary, as each links DataFusion.
+
+mod classify;
+mod generate;
+mod published;
+mod resume;
+mod sandbox;
+mod usage;
+
+use sandbox::{Outcome, Sandbox, column, in_repository, photo, tiny_classifier, tiny_llm};

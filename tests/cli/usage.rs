@@ -1,0 +1,84 @@
+//! What every command shares: help, exit codes, statistics and pipes.
+
+use std::io::{BufRead, BufReader};
+
+use serde_json::Value;
+
+use crate::{Outcome, Sandbox, photo, tiny_classifier, tiny_llm};
+
+#[test]
+fn every_help_page_has_an_example() {
+    for command in [&[][..], &["classify"], &["generate"], &["pull"]] {
+        let help = Sandbox::new().forebay(&[command, &["--help"]].concat()).exits(0).stdout;
+        let examples = help.split_once("\nExample").unwrap().1;
+        assert!(examples.contains(&format!("  forebay {}", command.concat())), "{help}");
+    }
+}
+
+#[test]
+fn wrong_usage_is_exit_code_2_and_names_the_flag() {
+    for (line, flag) in [
+        ("classify photos --batch-size 0", "--batch-size"),
+        ("classify photos --memory-limit 500", "--memory-limit"),
+        ("classify photos --max-errors 120%", "--max-errors"),
+        ("classify photos --device tpu", "--device"),
+        ("classify photos --delimiter ;", "--image-column"),
+        ("generate rows.csv", "--prompt"),
+        ("generate rows.csv --prompt a --prompt-file b", "--prompt-file"),
+        ("generate rows.csv --prompt a --top-p 1.5", "--top-p"),
+        ("generate rows.csv --prompt a --raw --system b", "--raw"),
+    ] {
+        Sandbox::new().forebay(&Vec::from_iter(line.split(' '))).exits(2).says(flag);
+    }
+}
+
+#[test]
+fn a_job_that_cannot_start_is_exit_code_1_and_leaves_nothing() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.jpg", photo(0));
+    for (flags, cause) in [
+        (&["-m", "no/model"][..], "no/model"),
+        (&["-m", tiny_llm()], "not supported"),
+        (&["-m", tiny_classifier(), "--device", "cuda:99"], "cuda"),
+        (&["-m", tiny_classifier(), "--stats", "absent/stats.json"], "absent/stats.json"),
+        (&["-m", tiny_classifier(), "--stats", "./a.jpg"], "--stats"),
+        (&["-m", tiny_classifier(), "--stats", "./out.csv"], "--stats"),
+        (&["-m", tiny_classifier(), "--journal", "a.jpg/journal"], "--journal"),
+        (&["-m", tiny_classifier(), "--spill-dir", "a.jpg/spill"], "--spill-dir"),
+    ] {
+        sandbox.forebay(&[&["classify", "a.jpg", "-o", "out.csv"], flags].concat()).exits(1).says(cause);
+        assert_eq!(sandbox.list(""), ["a.jpg"]);
+    }
+}
+
+#[test]
+fn the_statistics_say_what_ran_and_where_the_time_went() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.jpg", photo(0));
+    let flags = ["--device", "cpu", "--precision", "f32", "--actors", "3", "--stats", "stats.json"];
+    sandbox.forebay(&[&["classify", "a.jpg", "-m", tiny_classifier()], &flags[..]].concat()).exits(0).says("Slowest");
+    let stats: Value = serde_json::from_str(&sandbox.read("stats.json")).unwrap();
+    assert_eq!(["rows", "failed_rows", "reused_rows"].map(|name| sandbox.stat(name)), [1, 0, 0]);
+    assert_eq!([&stats["device"], &stats["precision"]], ["cpu", "f32"]);
+    assert!(["seconds", "load_seconds", "peak_memory_bytes"].iter().all(|name| stats[name].as_f64() > Some(0.0)));
+
+    let stages = stats["stages"].as_array().unwrap();
+    assert_eq!(
+        Vec::from_iter(stages.iter().map(|stage| &stage["name"])),
+        ["read", "prepare", "classify", "collect", "write"]
+    );
+    assert_eq!(stages[2]["threads"], 3);
+    assert!(stages.iter().all(|stage| stage["busy_seconds"].as_f64() > Some(0.0)));
+}
+
+#[test]
+fn a_reader_that_leaves_ends_the_job_quietly() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.jpg", photo(0));
+    sandbox.write("rows.csv", format!("photo,note\n{}", format!("a.jpg,{}\n", "x".repeat(5000)).repeat(2000)));
+    let job = ["classify", "rows.csv", "--image-column", "photo", "-m", tiny_classifier()];
+    let mut child = sandbox.command(&job).spawn().unwrap();
+    assert!(BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap().starts_with("photo,note,"));
+    let outcome = Outcome::from(child.wait_with_output().unwrap()).exits(0);
+    assert!(!outcome.stderr.contains("error") && !outcome.stderr.contains("Finished"), "{}", outcome.stderr);
+}
