@@ -30,6 +30,10 @@ impl Style {
         let for_fractions = || format!("column {name:?} holds fractions, which take a format such as .2f, .0f or ,.1%");
         match field.data_type() {
             Null => Ok(Self::Nothing),
+            kind if kind.is_numeric() && is_date_pattern(format) => Err(format!(
+                "column {name:?} holds numbers, not dates. If they count days or seconds, save them as dates; if they \
+                 are spelled like 20240131, give --date-format."
+            )),
             Boolean if format.is_empty() => Ok(Self::Truth),
             kind if kind.is_integer() || *kind == Boolean => {
                 spec(Spec::suits_whole_numbers).map(Self::Whole).ok_or_else(|| {
@@ -58,7 +62,7 @@ impl Style {
         let name = field.name();
         Err(match TextReason::of(field) {
             Some(TextReason::NoValues) => return Ok(Self::Nothing),
-            _ if !as_number && !format.contains('%') => {
+            _ if !as_number && !is_date_pattern(format) => {
                 format!("{format:?} is not a format. Text takes a width or a greatest length, such as >10 or .200")
             }
             Some(TextReason::Unsettled(why)) => format!("column {name:?} is text, not {wanted}: {why}"),
@@ -127,4 +131,8 @@ impl Style {
         }
         Ok(())
     }
+}
+
+fn is_date_pattern(format: &str) -> bool {
+    format.contains('%') && Spec::parse(format).is_none()
 }

@@ -2,15 +2,21 @@
 
 use std::fmt::Write;
 
-use arrow::array::timezone::Tz;
 use arrow::array::{Array, downcast_temporal_array};
 use arrow::datatypes::DataType;
 use chrono::format::{Item, StrftimeItems};
 use chrono::{NaiveDate, NaiveDateTime, Timelike};
 
+#[derive(Clone, Copy, Debug)]
+enum Zone {
+    /// Knows its abbreviations, for `%Z`.
+    Named(chrono_tz::Tz),
+    Offset(arrow::array::timezone::Tz),
+}
+
 #[derive(Clone, Debug)]
 pub(super) struct TimeStyle {
-    zone: Option<Tz>,
+    zone: Option<Zone>,
     pattern: Vec<Item<'static>>,
     /// For a value with microseconds, which Python shows unasked when there is no pattern.
     finer_pattern: Vec<Item<'static>>,
@@ -20,7 +26,8 @@ impl TimeStyle {
     /// An empty `pattern` stands for Python's `str`.
     pub(super) fn new(kind: &DataType, pattern: &str) -> Result<Self, String> {
         let zone_name = if let DataType::Timestamp(_, zone) = kind { zone.as_deref() } else { None };
-        let zone = zone_name.map(str::parse).transpose().map_err(|error| format!("{error}"))?;
+        let zone = zone_name.map(|name| name.parse().map(Zone::Named).or_else(|_| name.parse().map(Zone::Offset)));
+        let zone = zone.transpose().map_err(|error| format!("{error}"))?;
         let (whole, finer) = match kind {
             _ if !pattern.is_empty() => (pattern, pattern),
             DataType::Date32 | DataType::Date64 => ("%F", "%F"),
@@ -40,7 +47,8 @@ impl TimeStyle {
         let utc = value(array, row).ok_or("the date is out of range")?.and_utc();
         let pattern = if utc.nanosecond() >= 1000 { &self.finer_pattern } else { &self.pattern }.iter();
         match self.zone {
-            Some(zone) => write!(out, "{}", utc.with_timezone(&zone).format_with_items(pattern)),
+            Some(Zone::Named(zone)) => write!(out, "{}", utc.with_timezone(&zone).format_with_items(pattern)),
+            Some(Zone::Offset(zone)) => write!(out, "{}", utc.with_timezone(&zone).format_with_items(pattern)),
             None => write!(out, "{}", utc.naive_utc().format_with_items(pattern)),
         }
         .map_err(|_| "the pattern cannot be applied to this value".into())
@@ -49,8 +57,12 @@ impl TimeStyle {
 
 /// A date is at midnight, and a time of day is on the first day of 1900, as in Python.
 fn value(array: &dyn Array, row: usize) -> Option<NaiveDateTime> {
+    let is_clock = matches!(array.data_type(), DataType::Time32(_) | DataType::Time64(_));
     downcast_temporal_array!(
-        array => array.value_as_datetime(row).or_else(|| Some(NaiveDate::from_ymd_opt(1900, 1, 1)?.and_time(array.value_as_time(row)?))),
+        array => match is_clock {
+            true => Some(NaiveDate::from_ymd_opt(1900, 1, 1)?.and_time(array.value_as_time(row)?)),
+            false => array.value_as_datetime(row),
+        },
         _ => None
     )
 }

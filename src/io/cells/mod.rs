@@ -40,7 +40,7 @@ impl Rules {
 
     /// Whether the user said that this cell is null in any column.
     #[inline]
-    fn is_given_null(&self, cell: &str) -> bool {
+    pub(super) fn is_given_null(&self, cell: &str) -> bool {
         self.options.null_values.iter().any(|value| value == cell)
     }
 

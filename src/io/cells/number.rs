@@ -50,7 +50,8 @@ pub(super) fn plain_shape(cell: &str) -> Option<Shape> {
         return (word.eq_ignore_ascii_case("inf") || word.eq_ignore_ascii_case("infinity")).then_some(Shape::Infinite);
     }
     if at == bytes.len() {
-        return Some(if padded || (whole > 15 && size() > EXACT_IN_FLOAT) { Shape::Code } else { Shape::Fraction });
+        let rounds = whole > 15 && (whole > 19 || size() as f64 as u64 != size());
+        return Some(if padded || rounds { Shape::Code } else { Shape::Fraction });
     }
     // Programs write one digit before a bare exponent, or give it a sign. `12E45` is an id.
     let value = cell.parse::<f64>().ok().filter(|value| value.is_finite())?;

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::syntax::split_row;
 use crate::io::cells::{Rules, is_null_word};
-use crate::io::chunks::{TextFile, line_end};
+use crate::io::chunks::TextFile;
 use crate::io::format::content_extension;
 use crate::io::{CsvOptions, Result};
 
@@ -86,6 +86,16 @@ impl Layout {
             }
             None => true,
         };
+        if let [second, data @ ..] = below
+            && has_header
+            && options.header.is_none()
+            && top.cells.len() > 1
+            && data.len() > 2
+            && only_heads_values(second, data, rules)
+        {
+            let reason = "this looks like a second header row, such as one of units. Delete it, or keep it as data with --header.";
+            return Err(origin.error_after(&head.as_bytes()[..second.start], reason));
+        }
         let columns = name_columns(top, has_header, options).map_err(refuse)?;
         let data = if has_header { below } else { &sample.rows[sample.top..] };
         let overhangs = |row: &Row| row.cells.len() == columns.len() + 1 && row.cells[columns.len()].is_empty();
@@ -110,7 +120,7 @@ struct Sample {
 
 struct Row {
     cells: Vec<String>,
-    /// Why the row cannot be split. It then has no cells.
+    /// Why the row cannot be split. It then has no cells, and ends the sample.
     fault: Option<String>,
     follows_blank: bool,
     start: usize,
@@ -133,7 +143,7 @@ impl Sample {
                 Ok(end) => (end, None),
                 Err(fault) => {
                     spans.clear();
-                    (line_end(&bytes, fault.at).unwrap_or(bytes.len()), Some(fault.reason))
+                    (bytes.len(), Some(fault.reason))
                 }
             };
             let is_blank = fault.is_none() && spans.iter().all(|span| span.is_absent(&bytes));
@@ -193,34 +203,40 @@ fn below_title(rows: &[Row], rules: &Rules) -> Option<usize> {
 
     let stands_apart = header.follows_blank && !below.first().is_some_and(|row| row.follows_blank);
     let is_padded = |row: &Row| row.cells.len() == width && row.filled() == 1;
-    let shows = stands_apart
-        || title.iter().all(is_comment)
-        || title.iter().all(is_padded)
-        || heads_values(header, below, rules);
-    (shows && title.iter().all(|row| row.fault.is_none())).then_some(top)
+    let is_marked = title.iter().all(is_comment) || title.iter().all(is_padded);
+    (stands_apart || is_marked || heads_values(header, below, rules)).then_some(top)
 }
 
 /// Whether the row has a word above a column of numbers or dates.
 fn heads_values(row: &Row, below: &[Row], rules: &Rules) -> bool {
-    let says_something = |cell: &&String| !cell.is_empty() && !is_null_word(cell);
-    row.cells.iter().enumerate().any(|(column, name)| {
-        let mut cells = below.iter().filter_map(|row| row.cells.get(column)).filter(says_something).peekable();
-        says_something(&name)
-            && !rules.is_value(name)
-            && cells.peek().is_some()
-            && cells.all(|cell| rules.is_value(cell))
-    })
+    (0..row.cells.len()).any(|column| is_word_above_values(row, column, below, rules))
+}
+
+/// Whether the row has nothing but words above columns of numbers or dates, as a row of units has.
+fn only_heads_values(row: &Row, below: &[Row], rules: &Rules) -> bool {
+    let mut filled = (0..row.cells.len()).filter(|&column| !row.cells[column].is_empty()).peekable();
+    filled.peek().is_some() && filled.all(|column| is_word_above_values(row, column, below, rules))
+}
+
+fn is_word_above_values(row: &Row, column: usize, below: &[Row], rules: &Rules) -> bool {
+    let says_something = |cell: &&String| !cell.is_empty() && !is_null_word(cell) && !rules.is_given_null(cell);
+    let mut cells = below.iter().filter_map(|row| row.cells.get(column)).filter(says_something).peekable();
+    let word = &row.cells[column];
+    says_something(&word) && !rules.is_value(word) && cells.peek().is_some() && cells.all(|cell| rules.is_value(cell))
 }
 
 /// Whether the row holds numbers or dates, other than the years or the 0, 1, 2… that do name columns.
 fn looks_like_data(row: &Row, below: &[Row], rules: &Rules) -> bool {
-    let values: Vec<_> =
-        row.cells.iter().filter(|cell| rules.is_value(cell) && cell.contains(|c: char| c.is_ascii_digit())).collect();
-    let are_years = values.iter().all(|cell| cell.parse().is_ok_and(|year: u32| (1800..=2100).contains(&year)));
-    let are_counted = values.iter().enumerate().all(|(index, cell)| **cell == index.to_string());
-    let are_names =
-        values.is_empty() || (are_years && values.len() > 1) || (are_counted && values.len() == row.filled());
-    !are_names && !heads_values(row, below, rules)
+    let is_value = |cell: &str| rules.is_value(cell) && cell.contains(|c: char| c.is_ascii_digit());
+    let values: Vec<_> = (0..row.cells.len()).filter(|&column| is_value(&row.cells[column])).collect();
+    let holds_years = |row: &Row| {
+        let year = |&column: &usize| row.cells.get(column).and_then(|cell| cell.parse::<u32>().ok());
+        values.iter().map(year).all(|year| matches!(year, Some(1800..=2100)))
+    };
+    let are_years = holds_years(row) && !below.first().is_some_and(holds_years);
+    let are_counted = values.len() == row.filled()
+        && values.iter().enumerate().all(|(count, &column)| row.cells[column] == count.to_string());
+    !(values.is_empty() || are_years || are_counted || heads_values(row, below, rules))
 }
 
 fn name_columns(top: &Row, has_header: bool, options: &CsvOptions) -> Result<Vec<Column>, String> {

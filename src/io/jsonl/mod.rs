@@ -16,7 +16,7 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::json::writer::LineDelimited;
 use arrow::json::{ReaderBuilder, WriterBuilder};
 
-use self::shape::{Line, Shape};
+use self::shape::Shape;
 use super::cells::{CHANGED, Mark, Reading, Rules};
 use super::chunks::{CHUNK_BYTES, Chunk, Origin, TextFile, chunk_bytes, line_end};
 use super::ipc::system_cause;
@@ -50,7 +50,7 @@ fn examine(text: &str, origin: &Origin, row: &mut Shape, rules: &Rules) -> Resul
             );
         }
         let place = || (Arc::clone(&origin.file), origin.line_after(before));
-        Line { text: line, place: &place, rules }.widen(row).map_err(|error| {
+        row.observe(line, rules, &place).map_err(|error| {
             let message = error.to_string();
             let what = message.rsplit_once(" at line ").map_or(&*message, |(what, _)| what);
             origin.error_after(

@@ -1,6 +1,7 @@
 //! The type that holds every JSON value seen at one place in the rows, found without building the values.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::fmt;
 use std::sync::Arc;
 
@@ -31,6 +32,14 @@ pub(super) enum Shape {
 }
 
 impl Shape {
+    /// Widens the shape of whole rows to hold one more.
+    pub(super) fn observe(&mut self, text: &str, rules: &Rules, place: &dyn Fn() -> Place) -> serde_json::Result<()> {
+        let line = Line { text, place, rules, has_long_digits: OnceCell::new() };
+        let mut json = serde_json::Deserializer::from_str(text);
+        Watcher { shape: self, line: &line, level: Level::Row }.deserialize(&mut json)?;
+        json.end()
+    }
+
     /// Fails with what cannot share a column.
     pub(super) fn merge(&mut self, later: Self) -> Result<(), String> {
         match (&mut *self, later) {
@@ -105,19 +114,11 @@ fn member<'a>(members: &'a mut IndexMap<String, Shape>, key: &str) -> Result<&'a
 }
 
 /// The line that is being watched.
-pub(super) struct Line<'a> {
-    pub(super) text: &'a str,
-    pub(super) place: &'a dyn Fn() -> Place,
-    pub(super) rules: &'a Rules,
-}
-
-impl Line<'_> {
-    /// Widens `row`, the shape of whole rows, to hold this one.
-    pub(super) fn widen(&self, row: &mut Shape) -> serde_json::Result<()> {
-        let mut json = serde_json::Deserializer::from_str(self.text);
-        Watcher { shape: row, line: self, level: Level::Row }.deserialize(&mut json)?;
-        json.end()
-    }
+struct Line<'a> {
+    text: &'a str,
+    place: &'a dyn Fn() -> Place,
+    rules: &'a Rules,
+    has_long_digits: OnceCell<bool>,
 }
 
 #[derive(Clone, Copy)]
@@ -178,9 +179,11 @@ impl<'de> Visitor<'de> for Watcher<'_> {
 
     fn visit_f64<E: de::Error>(mut self, value: f64) -> Result<(), E> {
         // The parser hands over a whole number past 64 bits already rounded, so only the text can tell.
-        let is_whole = |word: &str| word.len() >= 19 && word.bytes().all(|byte| byte.is_ascii_digit());
+        let is_whole = |word: &str| {
+            word.len() >= 19 && word.bytes().all(|byte| byte.is_ascii_digit()) && word.parse::<i64>().is_err()
+        };
         let words = || self.line.text.split(|c: char| !c.is_ascii_alphanumeric() && c != '.');
-        let large = value.abs() >= i64::MAX as f64 && words().any(is_whole);
+        let large = value.abs() >= i64::MAX as f64 && *self.line.has_long_digits.get_or_init(|| words().any(is_whole));
         self.see(Shape::Number { fraction: true, large })
     }
 
