@@ -2,6 +2,8 @@
 
 mod classify;
 mod generate;
+mod input;
+mod output;
 mod published;
 mod resume;
 mod sandbox;

@@ -202,7 +202,7 @@ fn below_title(rows: &[Row], rules: &Rules) -> Option<usize> {
     let (title, header, below) = (&rows[..top], &rows[top], &rows[top + 1..]);
 
     let stands_apart = header.follows_blank && !below.first().is_some_and(|row| row.follows_blank);
-    let is_padded = |row: &Row| row.cells.len() == width && row.filled() == 1;
+    let is_padded = |row: &Row| row.cells.len() == width && row.filled() == 1 && !row.cells[0].is_empty();
     let is_marked = title.iter().all(is_comment) || title.iter().all(is_padded);
     (stands_apart || is_marked || heads_values(header, below, rules)).then_some(top)
 }

@@ -9,8 +9,6 @@ use arrow::datatypes::{DataType, FieldRef};
 use arrow::json::writer::{EncoderOptions, NullableEncoder, make_encoder};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
-use crate::io::ipc::system_cause;
-
 static JSON: LazyLock<EncoderOptions> = LazyLock::new(|| EncoderOptions::default().with_explicit_nulls(true));
 static PLAIN: FormatOptions<'static> = FormatOptions::new();
 
@@ -39,7 +37,13 @@ impl<'a> CellText<'a> {
             kind if kind.is_nested() => make_encoder(field, array, &JSON).map(Style::Json),
             _ => ArrayFormatter::try_new(array, &PLAIN).map(Style::Plain),
         };
-        Ok(Self { nulls: array.logical_nulls(), style: style.map_err(system_cause)? })
+        let unsupported = |error| {
+            io::Error::other(format!(
+                "column {:?} has no form as text ({error}). Write Parquet or Arrow.",
+                field.name()
+            ))
+        };
+        Ok(Self { nulls: array.logical_nulls(), style: style.map_err(unsupported)? })
     }
 
     pub(in crate::io) fn is_null(&self, row: usize) -> bool {

@@ -166,6 +166,7 @@ fn names_are_kept_as_written_and_made_unique() {
     ];
     assert_eq!(lines(header), expected);
     assert_eq!(lines(",word\n0,cat\n"), ["column_1 Int64: 0", "word Utf8: cat"]);
+    assert_eq!(lines(",,word\na,b,cat\n"), ["column_1 Utf8: a", "column_2 Utf8: b", "word Utf8: cat"]);
     assert_refused(read("__forebay_key\n1\n"), &["reserved"]);
 }
 
