@@ -14,6 +14,7 @@ from typing import Any
 import launch
 from cases import CASES, PHOTO_PEERS, PRECISIONS, RESNET_50, SMOL_135, TEXT_PEERS, Case, Table
 from huggingface_hub import snapshot_download
+from huggingface_hub.utils import disable_progress_bars
 from inputs import ROOT, Inputs
 from report import Report
 from scoring import Result, score
@@ -85,9 +86,19 @@ def precisions(case: Case, asked: list[str] | None, machine: dict[str, Any]) -> 
 
 def measure(engine: str, case: Case, precision: str, inputs: Inputs, args: argparse.Namespace) -> Result:
     job = inputs.job(case, max(2, round(case.rows * args.scale)) if case.scales else case.rows)
-    runs: list[launch.Run] = []
-    while len(runs) < args.repeats or (runs[0].seconds < SHORT_SECONDS and len(runs) < SHORT_REPEATS):
-        runs.append(launch.run(engine, case, precision, job, inputs, args.forebay))
+
+    def once() -> launch.Run:
+        try:
+            return launch.run(engine, case, precision, job, inputs, args.forebay)
+        except launch.Stalled:
+            if engine == "forebay":
+                raise
+            print(f"{engine} hung, and gets a second try", file=sys.stderr)
+            return launch.run(engine, case, precision, job, inputs, args.forebay)
+
+    runs = [once()]
+    is_short = runs[0].seconds < SHORT_SECONDS or case.table is Table.STARTUP
+    runs += [once() for _ in range(1, max(args.repeats, SHORT_REPEATS if is_short else 1))]
     whole_process = case.table in (Table.PROCESS, Table.STARTUP)
     fastest = min(runs, key=lambda run: run.process_seconds if whole_process else run.seconds)
     return score(case, engine, precision, job, fastest)
@@ -101,8 +112,10 @@ def main() -> int:
         raise SystemExit(f"Peers run with no network, which takes unshare, ip and user namespaces: {error}") from None
     cases = [case for case in CASES if any(fnmatch(case.name, pattern) for pattern in args.cases or ["*"])]
     args.forebay = args.forebay.resolve() if args.forebay else build_forebay()
+    disable_progress_bars()
     # ResNet-50 has the names of the classes, and the smaller SmolLM2 the tokenizer.
     for model in {name for case in cases for name in (case.model, RESNET_50 if case.on_photos else SMOL_135)}:
+        print(f"Finding {model}", file=sys.stderr)
         snapshot_download(model, allow_patterns=["*.json", "*.txt", "model.safetensors"], ignore_patterns="*/*")
     if args.peak is None:
         args.peak = json.loads(cargo("bench", "--package", "forebay-kernels", "--bench", "peak")[-1])

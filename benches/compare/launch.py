@@ -3,6 +3,7 @@
 Several peers report usage or look for a cloud's metadata service when they start.
 """
 
+import contextlib
 import hashlib
 import json
 import os
@@ -10,11 +11,13 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import psutil
 import pyarrow.parquet as pq
 from cases import Case
 from huggingface_hub import hf_hub_download
@@ -24,6 +27,7 @@ HERE = Path(__file__).parent
 EXPORTS = Path(os.environ["PEER_HOME"]) / "exports"
 CORES = sorted(os.sched_getaffinity(0))
 LOOPBACK_ONLY = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+STALL_SECONDS = 15
 QUIET = {
     "HF_HUB_OFFLINE": "1",
     "AWS_EC2_METADATA_DISABLED": "true",
@@ -37,6 +41,10 @@ class Failed(Exception):
     """A process ended badly. The text is the end of what it wrote."""
 
 
+class Stalled(Failed):
+    """A process hung, and was ended."""
+
+
 @dataclass
 class Run:
     # From a loaded model to a written file.
@@ -46,15 +54,37 @@ class Run:
     rows: list[dict[str, Any]]
 
 
+def end_if_stalled(root: psutil.Process, finished: threading.Event, stalled: threading.Event) -> None:
+    """Ends a process and its children once they stop using the CPU. OpenVINO has been seen to deadlock."""
+    before = 0.0
+    while not finished.wait(STALL_SECONDS):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            family = [root, *root.children(recursive=True)]
+            used = sum(times.user + times.system for times in map(psutil.Process.cpu_times, family))
+            if abs(used - before) < 0.01 * STALL_SECONDS:
+                stalled.set()
+                for process in family:
+                    process.kill()
+            before = used
+
+
 def isolated(command: list[Any], **variables: str) -> float:
     """Runs the command to its end, and returns how long it took."""
-    start = time.perf_counter()
     arguments, environment = [*LOOPBACK_ONLY, *map(str, command)], os.environ | QUIET | variables
-    try:
-        subprocess.check_output(arguments, env=environment, stderr=subprocess.STDOUT, text=True)
-    except subprocess.CalledProcessError as error:
-        raise Failed(f"exit code {error.returncode}\n{error.output[-2000:]}") from None
-    return time.perf_counter() - start
+    finished, stalled = threading.Event(), threading.Event()
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        start = time.perf_counter()
+        process = subprocess.Popen(arguments, env=environment, stdout=log, stderr=log)
+        watched = (psutil.Process(process.pid), finished, stalled)
+        threading.Thread(target=end_if_stalled, args=watched, daemon=True).start()
+        code, seconds = process.wait(), time.perf_counter() - start
+        finished.set()
+        if stalled.is_set():
+            raise Stalled(f"it did nothing for {STALL_SECONDS} s")
+        if code != 0:
+            log.seek(0)
+            raise Failed(f"exit code {code}\n{log.read()[-2000:]}")
+    return seconds
 
 
 def exported(name: str, command: list[Any]) -> Path:

@@ -16,9 +16,9 @@ from typing import Any
 
 import numpy as np
 import pictures
-import pyarrow as pa
-import pyarrow.parquet as pq
+import results
 from cases import IMAGE_MODELS, PHOTO_PEERS, PRECISIONS
+from PIL import Image
 
 CORES = len(os.sched_getaffinity(0))
 TORCH_BATCH = 8
@@ -100,6 +100,8 @@ def with_library(args: argparse.Namespace) -> float:
         network, batch, threads = torch_network(args), TORCH_BATCH, 1
     else:
         network, batch, threads = (openvino_network if args.peer == "openvino" else onnxruntime_network)(args), 1, CORES
+    Image.preinit()
+    results.load_writer()
     start = time.perf_counter()
     paths, model = pictures.list_photos(args.photos), IMAGE_MODELS[args.model]
 
@@ -108,7 +110,7 @@ def with_library(args: argparse.Namespace) -> float:
 
     with ThreadPoolExecutor(threads) as pool:
         columns = answers(np.concatenate(list(pool.map(logits, range(0, len(paths), batch)))))
-    pq.write_table(pa.table({"path": paths, **columns}), args.output)
+    results.write({"path": paths, **columns}, args.output)
     return time.perf_counter() - start
 
 

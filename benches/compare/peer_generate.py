@@ -8,8 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
+import results
 from cases import PRECISIONS, TEXT_PEERS
 from tokenizers import Tokenizer
 
@@ -27,7 +26,7 @@ def openvino_engine(args: argparse.Namespace, end: int) -> Callable[[Rows], Rows
     scheduler.enable_prefix_caching = True
     scheduler.max_num_seqs = BATCH
     scheduler.max_num_batched_tokens = 512
-    scheduler.cache_size = 2  # GB
+    scheduler.cache_size = 4  # GB
     # int8 weights take OpenVINO's int8 products only from f32 activations, which it quantizes as it goes.
     floats = "bf16" if args.precision == "bf16" else "f32"
     settings: dict[str, object] = {"INFERENCE_PRECISION_HINT": floats}
@@ -83,10 +82,11 @@ def main() -> None:
     tokenizer = Tokenizer.from_file(str(args.weights / "tokenizer.json"))
     end = json.loads((args.weights / "config.json").read_text())["eos_token_id"]
     generate = (openvino_engine if args.peer == "openvino" else transformers_engine)(args, end)
+    results.load_writer()
     start = time.perf_counter()
     answers = [answer[: answer.index(end)] if end in answer else answer for answer in generate(prompts)]
     columns = {"response": tokenizer.decode_batch(answers), "output_tokens": list(map(len, answers))}
-    pq.write_table(pa.table(columns), args.output)
+    results.write(columns, args.output)
     args.stats.write_text(json.dumps({"seconds": time.perf_counter() - start}))
 
 

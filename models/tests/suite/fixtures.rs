@@ -84,7 +84,7 @@ pub(crate) fn published<T: DeserializeOwned>(name: &str) -> Option<(ModelFiles, 
     match ModelFiles::locate(name, &|_| ()) {
         Err(Error::Hub(error @ (HubError::Offline(..) | HubError::Transfer(..)))) => {
             // The harness hides what `eprintln!` writes in a passing test.
-            writeln!(std::io::stderr(), "SKIPPED: {error}").unwrap();
+            writeln!(std::io::stderr(), "SKIPPED: {error}").ok();
             None
         }
         files => Some((files.unwrap(), serde_json::from_slice(&saved).unwrap())),
