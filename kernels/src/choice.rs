@@ -30,11 +30,16 @@ pub struct Scored {
 impl Pick {
     /// The token that this pick takes from `logits`, which are spoilt.
     pub(crate) fn take(self, logits: &mut [f32]) -> Result<u32> {
+        self.take_with(logits, exponentiate)
+    }
+
+    /// The same, with a faster form of [`exponentiate`].
+    pub(crate) fn take_with(self, logits: &mut [f32], weigh: impl Fn(&mut [f32], f32) -> Result<f64>) -> Result<u32> {
         let Self::Sample { temperature, top_p, draw } = self else {
             let best = largest(logits)?;
             return Ok(logits.iter().take_while(|&&logit| logit != best).count() as u32);
         };
-        let total = exponentiate(logits, temperature)?;
+        let total = weigh(logits, temperature)?;
         let (floor, total) = if top_p < 1.0 { nucleus(logits, total, top_p.into()) } else { (0.0, total) };
         let mut left = total * f64::from(draw);
         let mut token = 0;

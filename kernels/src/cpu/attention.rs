@@ -11,8 +11,8 @@ use std::ops::Range;
 use super::Matrix;
 use super::buffer::{Buffer, Disjoint};
 use super::cache::{Cache, page_len, value_width};
-use super::simd::{Lanes, MAX_LANES, exp2, vectorized};
-use super::team::{Team, share};
+use super::simd::{Lanes, MAX_LANES, exp2, rough_exp2, vectorized};
+use super::team::Team;
 use super::tile::{Ahead, Float, TILE_ROWS, Tile, with_const};
 use crate::{Heads, PAGE_TOKENS, Span, Step};
 
@@ -25,7 +25,7 @@ const CHUNK_KEYS: usize = 20 * PAGE_TOKENS;
 const MASK: [[f32; MAX_LANES]; 2] = [[0.0; MAX_LANES], [f32::NEG_INFINITY; MAX_LANES]];
 
 thread_local! {
-    static SCRATCH: RefCell<[Buffer; 6]> = RefCell::default();
+    static SCRATCH: RefCell<[Buffer; 7]> = RefCell::default();
 }
 
 pub(super) fn attend<S: Lanes, E: Float>(
@@ -39,29 +39,36 @@ pub(super) fn attend<S: Lanes, E: Float>(
 ) {
     let (blocks, width) = (qkv.rows.div_ceil(BLOCK_TOKENS), heads.query * heads.dim);
     let out = Disjoint::new(out.reshape(qkv.rows, width));
-    let head_len = cache.pages * page_len(heads);
+
     team.run(heads.key_value * blocks, &|number| {
         let (head, first) = (number / blocks, number % blocks * BLOCK_TOKENS);
         let tokens = first..qkv.rows.min(first + BLOCK_TOKENS);
         let (rows, columns) = (tokens.len() * heads.group(), heads.group() * heads.dim);
-        SCRATCH.with_borrow_mut(|[queries, sums, highest, totals, scores, weights]| {
-            let pages = &cache.values.view::<E>()[head * head_len..][..head_len];
+        SCRATCH.with_borrow_mut(|[queries, positions, sums, highest, totals, scores, weights]| {
+            let pages = &cache.values.view::<E>()[head * page_len(heads)..];
+            let spans = step.spans.iter().filter(|span| span.queries.start < tokens.end && span.queries.end > first);
+            // Pages that few queries read come from far away, so they are fetched while shared ones are multiplied.
+            let mut own = spans.clone().filter(|span| span.queries.len() <= 2).map(|span| span.pages.clone());
+            let upcoming = own.next().map(|first| first.start..own.last().unwrap_or(first).end);
             let mut task = Task {
                 s,
                 heads,
+                group: heads.group(),
                 pages,
                 queries: queries.reserve(rows * heads.dim),
+                positions: positions.reserve(rows),
                 sums: sums.reserve(rows * value_width(heads)),
                 highest: highest.reserve(rows),
                 totals: totals.reserve(rows * S::LANES),
                 scores: scores.reserve(TILE_ROWS * CHUNK_KEYS),
                 weights: weights.reserve(TILE_ROWS * CHUNK_KEYS),
-                ahead: Ahead { address: pages.as_ptr().cast(), step: 0 },
+                ahead: Ahead::fetch(pages.as_ptr(), 0),
+                fetched: pages.as_ptr().cast(),
+                upcoming: step.pages.get(upcoming.unwrap_or_default()).unwrap_or_default(),
             };
             vectorized!(s, {
-                task.begin(qkv, head, tokens.clone());
-                for span in step.spans.iter().filter(|span| span.queries.start < tokens.end && span.queries.end > first)
-                {
+                task.begin(qkv, step, head, tokens.clone());
+                for span in spans {
                     task.visit(step, span, tokens.clone());
                 }
                 for (i, token) in tokens.clone().enumerate() {
@@ -77,10 +84,12 @@ pub(super) fn attend<S: Lanes, E: Float>(
 struct Task<'a, S, E> {
     s: S,
     heads: Heads,
-    /// The key head's pages.
+    group: usize,
+    /// The cache, from the key head's part of the first page on.
     pages: &'a [E],
     /// Scaled so that scores are powers of two.
     queries: &'a mut [E],
+    positions: &'a mut [u32],
     /// The weighted sum of each row's values.
     sums: &'a mut [f32],
     /// Each row's highest score, which its weights are relative to.
@@ -91,13 +100,19 @@ struct Task<'a, S, E> {
     scores: &'a mut [f32],
     weights: &'a mut [E],
     ahead: Ahead,
+    /// The end of the page that `ahead` is in.
+    fetched: *const u8,
+    /// The pages to fetch after that one.
+    upcoming: &'a [u32],
 }
 
 impl<S: Lanes, E: Float> Task<'_, S, E> {
     #[inline(always)]
-    fn begin(&mut self, qkv: &Matrix, head: usize, tokens: Range<usize>) {
+    fn begin(&mut self, qkv: &Matrix, step: &Step, head: usize, tokens: Range<usize>) {
         let (columns, scale) = (self.heads.group() * self.heads.dim, LOG2_E / (self.heads.dim as f32).sqrt());
-        for (token, queries) in tokens.zip(self.queries.chunks_exact_mut(columns)) {
+        let rows = self.queries.chunks_exact_mut(columns).zip(self.positions.chunks_exact_mut(self.heads.group()));
+        for (token, (queries, positions)) in tokens.zip(rows) {
+            positions.fill(step.positions[token]);
             self.s.convert(&qkv.values()[token * qkv.width + head * columns..][..columns], scale, 0.0, queries);
         }
         self.sums.fill(0.0);
@@ -117,15 +132,15 @@ impl<S: Lanes, E: Float> Task<'_, S, E> {
 
     #[inline(always)]
     fn visit(&mut self, step: &Step, span: &Span, tokens: Range<usize>) {
-        let (s, group) = (self.s, self.heads.group());
+        let Self { s, group, .. } = *self;
         let first = (span.queries.start.max(tokens.start) - tokens.start) * group;
         let rows = (span.queries.end.min(tokens.end) - tokens.start) * group - first;
-        let tiles = rows.div_ceil(TILE_ROWS);
+
         for (chunk, pages) in step.pages[span.pages.clone()].chunks(CHUNK_KEYS / PAGE_TOKENS).enumerate() {
-            for tile in (0..tiles).map(|tile| share(rows, tiles, tile)) {
+            for tile in (0..rows).step_by(TILE_ROWS).map(|row| row..rows.min(row + TILE_ROWS)) {
                 let mut visible = [0; TILE_ROWS];
                 for (visible, row) in visible.iter_mut().zip(first + tile.start..first + tile.end) {
-                    let seen = step.positions[tokens.start + row / group] as usize + 1 - span.first_position;
+                    let seen = self.positions[row] as usize + 1 - span.first_position;
                     *visible = seen.min(span.len).saturating_sub(chunk * CHUNK_KEYS).min(CHUNK_KEYS);
                 }
                 with_const!(R = tile.len(), [1 2 3 4 5 6], vectorized!(s, self.tile::<R>(first + tile.start, pages, visible)));
@@ -136,21 +151,22 @@ impl<S: Lanes, E: Float> Task<'_, S, E> {
     /// Adds to `R` rows the keys of `pages` that each can see.
     #[inline(always)]
     fn tile<const R: usize>(&mut self, first: usize, pages: &[u32], visible: [usize; TILE_ROWS]) {
-        let (s, keys) = (self.s, visible.into_iter().max().unwrap_or(0));
+        let keys = visible.into_iter().max().unwrap_or(0);
         if keys == 0 {
             return;
         }
         let vectors = keys.div_ceil(S::LANES);
-        let groups = vectors.div_ceil(S::TILE_VECTORS);
-        for group in (0..groups).map(|group| share(vectors, groups, group)) {
-            with_const!(V = group.len(), [1 2 3 4], if const { V <= S::TILE_VECTORS } {
-                self.score::<R, V>(first, pages, group.start);
+        let mut start = 0;
+        while start < vectors {
+            // A tile of one vector cannot hide the latency of its sums, so none is left for last.
+            let left = vectors - start;
+            let count = if left == S::TILE_VECTORS + 1 { left.div_ceil(2) } else { left.min(S::TILE_VECTORS) };
+            with_const!(V = count, [1 2 3 4], if const { V <= S::TILE_VECTORS } {
+                           self.score::<R, V>(first, pages, start);
             });
+            start += count;
         }
-        let mut factors = [s.zero(); R];
-        for r in 0..R {
-            factors[r] = self.weigh(first + r, r, visible[r], vectors);
-        }
+        let factors = self.weigh::<R>(first, visible, vectors);
         let vectors = self.heads.dim.div_ceil(S::LANES);
         for start in (0..vectors).step_by(S::TILE_VECTORS) {
             with_const!(V = S::TILE_VECTORS.min(vectors - start), [1 2 3 4], if const { V <= S::TILE_VECTORS } {
@@ -163,8 +179,22 @@ impl<S: Lanes, E: Float> Task<'_, S, E> {
     #[inline(always)]
     fn page(&self, page: u32) -> (*const f32, *const f32) {
         let len = page_len(self.heads);
-        let (keys, values) = self.pages[page as usize * len..][..len].split_at(PAGE_TOKENS * self.heads.dim);
+        let (keys, values) =
+            self.pages[page as usize * self.heads.key_value * len..][..len].split_at(PAGE_TOKENS * self.heads.dim);
         (keys.as_ptr().cast(), values.as_ptr().cast())
+    }
+
+    /// The fetch to go with the next few words, which moves to the next page when it has finished one.
+    #[inline(always)]
+    fn fetch(&mut self) -> Ahead {
+        if self.ahead.address >= self.fetched {
+            self.ahead.step = 0;
+            if let Some(&page) = self.upcoming.split_off_first() {
+                self.ahead = Ahead::fetch(self.page(page).0, 64);
+                self.fetched = self.ahead.address.wrapping_add(page_len(self.heads) * size_of::<E>());
+            }
+        }
+        self.ahead
     }
 
     /// Scores `V` vectors of keys, from the vector `start` on.
@@ -177,40 +207,54 @@ impl<S: Lanes, E: Float> Task<'_, S, E> {
         for (right, key) in right.iter_mut().zip((start * S::LANES..).step_by(S::LANES)) {
             *right = self.page(pages[key / PAGE_TOKENS]).0.wrapping_add(key % PAGE_TOKENS);
         }
-        let (mut tile, mut ahead) = (Tile::<S, R, V>::zero(s), self.ahead);
+        let (mut tile, mut ahead) = (Tile::<S, R, V>::zero(s), self.fetch());
         // SAFETY: a query is `dim` values, and a page's keys are that many values for each of `PAGE_TOKENS` tokens.
         unsafe { tile.accumulate::<E>(s, left, right, PAGE_TOKENS, dim / E::FORMAT.per_word(), &mut ahead) };
         self.ahead = ahead;
         tile.store(s, &mut self.scores[start * S::LANES..], CHUNK_KEYS);
     }
 
-    /// Turns the scores of the tile's row `r` into weights, and returns the factor that its earlier sums shrink by.
+    /// Turns the tile's scores into weights, and returns the factor that each row's earlier sums shrink by.
+    ///
+    /// The rows advance together, so that their chains of dependent steps overlap.
     #[inline(always)]
-    fn weigh(&mut self, row: usize, r: usize, visible: usize, vectors: usize) -> S::V {
-        let s = self.s;
-        let scores = &mut self.scores[r * CHUNK_KEYS..][..vectors * S::LANES];
-        for (i, scores) in scores.chunks_exact_mut(S::LANES).enumerate().skip(visible / S::LANES) {
-            let mask = &MASK.as_flattened()[MAX_LANES - visible.saturating_sub(i * S::LANES)..];
-            s.store(scores, s.add(s.load(scores), s.load(mask)));
+    fn weigh<const R: usize>(&mut self, first: usize, visible: [usize; TILE_ROWS], vectors: usize) -> [S::V; R] {
+        let (s, keys) = (self.s, (vectors * S::LANES).min(CHUNK_KEYS));
+        let scores = &mut self.scores.as_chunks_mut::<CHUNK_KEYS>().0[..R];
+        let weights = &mut self.weights.as_chunks_mut::<CHUNK_KEYS>().0[..R];
+        let (before, totals) = (&mut self.highest[first..][..R], &mut self.totals[first * S::LANES..][..R * S::LANES]);
+        let (mut highest, mut factors, mut sums) = ([s.zero(); R], [s.zero(); R], [s.zero(); R]);
+        for r in 0..R {
+            for vector in visible[r] / S::LANES..vectors {
+                let mask = &MASK.as_flattened()[MAX_LANES - visible[r].saturating_sub(vector * S::LANES)..];
+                let scores = &mut scores[r][vector * S::LANES..][..S::LANES];
+                s.store(scores, s.add(s.load(scores), s.load(mask)));
+            }
+            highest[r] = s.splat(before[r]);
         }
-        let before = s.splat(self.highest[row]);
-        let mut highest = before;
-        for scores in scores.chunks_exact(S::LANES) {
-            highest = s.max(highest, s.load(scores));
+        for at in (0..keys / S::LANES).map(|vector| vector * S::LANES) {
+            for r in 0..R {
+                highest[r] = s.max(highest[r], s.load(&scores[r][at..][..S::LANES]));
+            }
         }
-        self.highest[row] = s.largest(highest);
-        let highest = s.splat(self.highest[row]);
-        let (factor, totals) = (exp2(s, s.sub(before, highest)), &mut self.totals[row * S::LANES..][..S::LANES]);
-        let mut total = s.mul(s.load(totals), factor);
-        for (scores, weights) in
-            scores.chunks_exact(S::LANES).zip(self.weights[r * CHUNK_KEYS..].chunks_exact_mut(S::LANES))
-        {
-            let weight = exp2(s, s.sub(s.load(scores), highest));
-            total = s.add(total, weight);
-            s.store(weights, weight);
+        for r in 0..R {
+            let largest = s.largest(highest[r]);
+            factors[r] = exp2(s, s.splat(before[r] - largest));
+            (before[r], highest[r]) = (largest, s.splat(largest));
+            sums[r] = s.mul(s.load(&totals[r * S::LANES..]), factors[r]);
         }
-        s.store(totals, total);
-        factor
+        for at in (0..keys / S::LANES).map(|vector| vector * S::LANES) {
+            for r in 0..R {
+                let exponent = s.sub(s.load(&scores[r][at..][..S::LANES]), highest[r]);
+                let weight = if size_of::<E>() == 2 { rough_exp2(s, exponent) } else { exp2(s, exponent) };
+                sums[r] = s.add(sums[r], weight);
+                s.store(&mut weights[r][at..][..S::LANES], weight);
+            }
+        }
+        for r in 0..R {
+            s.store(&mut totals[r * S::LANES..], sums[r]);
+        }
+        factors
     }
 
     /// Adds the weighted values of `keys` keys to `V` vectors of each row's sums, from `column` on.
@@ -225,7 +269,7 @@ impl<S: Lanes, E: Float> Task<'_, S, E> {
     ) {
         let (s, width) = (self.s, value_width(self.heads));
         assert!(keys <= CHUNK_KEYS && column + V * S::LANES <= width);
-        let (mut tile, mut ahead) = (Tile::<S, R, V>::load(s, &self.sums[first * width + column..], width), self.ahead);
+        let mut tile = Tile::<S, R, V>::load(s, &self.sums[first * width + column..], width);
         for (sums, &factor) in tile.0.iter_mut().zip(factors) {
             for sum in sums {
                 *sum = s.mul(*sum, factor);
@@ -237,10 +281,11 @@ impl<S: Lanes, E: Float> Task<'_, S, E> {
             let values = self.page(page).1;
             let right = std::array::from_fn(|v| values.wrapping_add(column + v * S::LANES));
             let words = PAGE_TOKENS.min(keys - key).div_ceil(E::FORMAT.per_word());
+            let mut ahead = self.fetch();
             // SAFETY: the assertion keeps these words within a row of weights and within the page's values.
             unsafe { tile.accumulate::<E>(s, left, right, width, words, &mut ahead) };
+            self.ahead = ahead;
         }
-        self.ahead = ahead;
         tile.store(s, &mut self.sums[first * width + column..], width);
     }
 }

@@ -5,10 +5,12 @@
 
 use std::ops::Range;
 
+use bytemuck::{cast_slice, cast_slice_mut};
+
 use super::Matrix;
 use super::buffer::{Buffer, Disjoint};
 use super::norm::Norm;
-use super::simd::{Lanes, MAX_LANES, vectorized};
+use super::simd::{Lanes, MAX_LANES, prefetch, vectorized};
 use super::team::Team;
 use super::tile::Float;
 use crate::{Heads, PAGE_TOKENS, Step};
@@ -16,7 +18,7 @@ use crate::{Heads, PAGE_TOKENS, Step};
 /// The widest head.
 pub(super) const MAX_HEAD_DIM: usize = 512;
 
-/// One layer's pages: key heads × pages × [`page_len`].
+/// One layer's pages: pages × key heads × [`page_len`].
 #[derive(Default)]
 pub struct Cache {
     pub(super) values: Buffer,
@@ -137,35 +139,58 @@ impl Cache {
     ) {
         assert!(qkv.width == heads.qkv_width() && qkv.rows == slots.len());
         assert!(slots.iter().all(|&slot| (slot as usize) < self.pages * PAGE_TOKENS));
-        let (per_word, dim, width, len) = (E::FORMAT.per_word(), heads.dim, value_width(heads), page_len(heads));
-        let (pages, values) = (self.pages, Disjoint::new(self.values.view_mut::<E>()));
-        // Threads take whole heads, because neighbouring tokens share cache lines and even words.
-        team.split(heads.key_value, 8 * slots.len() * dim, |range| {
+        let (dim, width, len) = (heads.dim, value_width(heads), page_len(heads));
+        let (values, parts) =
+            (Disjoint::new(self.values.view_mut::<E>()), team.parts(slots.len(), 8 * heads.key_value * dim));
+        let page_len = heads.key_value * len;
+        team.run(parts, &|part| {
+            // Threads take whole pages, because neighbouring tokens share cache lines and even words.
+            let places = slots.iter().map(|&slot| (slot as usize / PAGE_TOKENS, slot as usize % PAGE_TOKENS));
+            let rows = qkv.values().chunks_exact(qkv.width);
+            let mut tokens = rows.zip(places).filter(|(_, (page, _))| page % parts == part).peekable();
             let mut narrow = [E::zeroed(); MAX_HEAD_DIM];
             vectorized!(
                 s,
-                for head in range {
-                    // SAFETY: each head's pages go to one thread.
-                    let pages = unsafe { values.part(head * pages * len, pages * len) };
-                    for (row, &slot) in qkv.values().chunks_exact(qkv.width).zip(slots) {
-                        let (page, token) = (slot as usize / PAGE_TOKENS, slot as usize % PAGE_TOKENS);
-                        let (keys, values) = pages[page * len..][..len].split_at_mut(PAGE_TOKENS * dim);
-
+                while let Some((row, (page, offset))) = tokens.next() {
+                    let next = tokens.peek().map(|(_, (next, _))| *next).filter(|&next| next != page);
+                    for head in 0..heads.key_value {
+                        if let Some(next) = next {
+                            // A key touches every line of its page's keys, which a decode step finds far from the core.
+                            // SAFETY: that page is this thread's too, and no part of it is in use.
+                            let keys = unsafe { values.part(next * page_len + head * len, PAGE_TOKENS * dim) };
+                            keys.chunks(64 / size_of::<E>()).for_each(|line| prefetch(line.as_ptr().cast()));
+                        }
+                        // SAFETY: each page goes to one thread.
+                        let (keys, values) =
+                            unsafe { values.part(page * page_len + head * len, len) }.split_at_mut(PAGE_TOKENS * dim);
                         s.convert(&row[(heads.query + head) * dim..][..dim], 1.0, 0.0, &mut narrow);
-                        for (line, word) in
-                            keys.chunks_exact_mut(PAGE_TOKENS * per_word).zip(narrow.chunks_exact(per_word))
-                        {
-                            line[token * per_word..][..per_word].copy_from_slice(word);
-                        }
-
+                        put_key(&narrow[..dim], offset, keys);
                         s.convert(&row[(heads.query + heads.key_value + head) * dim..][..dim], 1.0, 0.0, &mut narrow);
-                        let line = &mut values[token / per_word * width * per_word..][..dim * per_word];
-                        for (word, &value) in line.chunks_exact_mut(per_word).zip(&narrow) {
-                            word[token % per_word] = value;
-                        }
+                        put_value(&narrow[..dim], offset, width, values);
                     }
                 }
             );
         });
+    }
+}
+
+#[inline(always)]
+fn put_key<E: Float>(key: &[E], offset: usize, page: &mut [E]) {
+    let (lines, _) = cast_slice_mut::<E, u32>(page).as_chunks_mut::<PAGE_TOKENS>();
+    for (line, word) in lines.iter_mut().zip(cast_slice::<E, [u8; 4]>(key)) {
+        line[offset] = u32::from_ne_bytes(*word);
+    }
+}
+
+#[inline(always)]
+fn put_value<E: Float>(value: &[E], offset: usize, width: usize, page: &mut [E]) {
+    if E::FORMAT.per_word() == 1 {
+        return page[offset * width..][..value.len()].copy_from_slice(value);
+    }
+    let shift = offset % 2 * 16;
+    for (word, &half) in
+        cast_slice_mut::<E, u32>(page)[offset / 2 * width..].iter_mut().zip(cast_slice::<E, u16>(value))
+    {
+        *word = *word & !(0xffff << shift) | u32::from(half) << shift;
     }
 }

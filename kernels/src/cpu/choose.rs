@@ -2,14 +2,15 @@
 //!
 //! Greedy rows never store their logits: each tile only offers its best to the row's running maximum.
 
+use std::f32::consts::LOG2_E;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Matrix;
 use super::linear::Linear;
-use super::product::{Rows, multiply};
-use super::simd::{Lanes, vectorized};
+use super::product::{Finished, Rows, Sink, multiply};
+use super::simd::{Lanes, exp2, vectorized};
 use super::team::Team;
 use crate::{Error, Pick, Result};
 
@@ -34,7 +35,9 @@ pub(super) fn choose<S: Lanes>(
         head.apply(s, team, Rows { starts, scales, ..rows }, false, logits);
         team.split_rows(logits.reshape(picks.len(), head.outputs), head.outputs, |start, logits| {
             for (row, logits) in (start..).zip(logits.chunks_exact_mut(head.outputs)) {
-                let token = picks[row].take(logits).ok();
+                let token = picks[row]
+                    .take_with(logits, |logits, temperature| vectorized!(s, exponentiate(s, logits, temperature)))
+                    .ok();
                 tokens.lock().expect("no holder panics")[first + row] = token;
             }
         });
@@ -42,9 +45,31 @@ pub(super) fn choose<S: Lanes>(
     tokens.into_inner().expect("no holder panics").into_iter().map(|token| token.ok_or(Error::NotANumber)).collect()
 }
 
+/// Turns logits into weights, the largest of which is 1, and returns their sum.
+#[inline(always)]
+fn exponentiate<S: Lanes>(s: S, logits: &mut [f32], temperature: f32) -> Result<f64> {
+    let (whole, mut best) = (logits.chunks_exact(S::LANES), s.splat(f32::MIN));
+    let rest = whole.remainder().iter().copied();
+    for logits in whole {
+        best = s.max(best, s.load(logits));
+    }
+    let (best, scale) = (s.splat(rest.fold(s.largest(best), f32::max)), s.splat((LOG2_E / temperature).min(f32::MAX)));
+    let mut total = 0.0;
+    // Short runs keep the f32 sums accurate.
+    for run in logits.chunks_mut(1024) {
+        let mut sum = s.zero();
+        for logits in run.chunks_mut(S::LANES) {
+            s.store(logits, exp2(s, s.mul(s.sub(s.load(logits), best), scale)));
+            sum = s.add(sum, s.load(logits));
+        }
+        total += f64::from(s.sum(sum));
+    }
+    if total >= 1.0 { Ok(total) } else { Err(Error::NotANumber) }
+}
+
 fn likeliest<S: Lanes>(s: S, team: &mut Team, rows: Rows<'_>, head: &Linear) -> Result<Vec<u32>> {
     let best = Vec::from_iter(rows.starts.iter().map(|_| AtomicU64::new(0)));
-    multiply(s, team, rows, &head.weights, &|tile| {
+    let take = &|tile: Finished<'_>| {
         let columns = S::PANEL.min(head.outputs - tile.first_column);
         vectorized!(
             s,
@@ -60,7 +85,8 @@ fn likeliest<S: Lanes>(s: S, team: &mut Team, rows: Rows<'_>, head: &Linear) -> 
                 }
             }
         );
-    });
+    };
+    multiply(s, team, rows, &head.weights, Sink { take, touched: &[], row_bytes: 0, panel_bytes: 0 });
     let finite = rank(f32::MIN, u32::MAX as usize)..=rank(f32::MAX, 0);
     let token = |rank: u64| if finite.contains(&rank) { Ok(!(rank as u32)) } else { Err(Error::NotANumber) };
     best.into_iter().map(|best| token(best.into_inner())).collect()

@@ -3,7 +3,7 @@
 use candle_core::Tensor;
 
 use super::epilogue::{Output, Residual, multiply_into};
-use super::pack::Packed;
+use super::pack::{Form, Packed};
 use super::simd::{Element, Lanes};
 use super::stage::Window;
 use super::tile::Format;
@@ -23,11 +23,14 @@ pub struct Conv {
 impl Conv {
     pub(super) fn new<S: Lanes>(s: S, format: Format, weight: &Tensor, bias: &Tensor, spec: ConvSpec) -> Result<Self> {
         let (outputs, inputs, size, _) = weight.dims4()?;
+        // A network's first, thin layers lose the most to 8 bits, and gain the least: their time goes to moving maps.
+        let thin = inputs <= 64 && inputs * size * size <= 160;
+        let format = if format == Format::Int8 && thin { Format::Bf16 } else { format };
         let (weights, winograd_bias) = if format == Format::F32 && winograd::pays(inputs, outputs, size, spec) {
             (winograd::pack(s, weight)?, Some(super::floats(bias)?))
         } else {
             let by_pixel = weight.flatten_from(2)?.transpose(1, 2)?.flatten_from(1)?;
-            (Packed::new(s, format, &by_pixel, Some(bias), size, &Vec::from_iter(0..outputs))?, None)
+            (Packed::new(s, format, &by_pixel, Some(bias), Form::Window(size), &Vec::from_iter(0..outputs))?, None)
         };
         Ok(Self { weights, winograd_bias, spec, size, inputs, outputs })
     }

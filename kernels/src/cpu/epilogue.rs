@@ -2,7 +2,7 @@
 
 use super::buffer::Disjoint;
 use super::pack::Packed;
-use super::product::{Finished, Rows, multiply};
+use super::product::{Finished, Rows, Sink, multiply};
 use super::simd::{Element, Lanes, gelu, silu, vectorized};
 use super::team::Team;
 use crate::Activation;
@@ -36,22 +36,26 @@ pub(super) fn multiply_into<S: Lanes, E: Element>(
     out: Output<'_, E>,
 ) {
     let Output { width, residual, activation, .. } = out;
+    let addresses =
+        [out.values.as_ptr().addr(), if let Residual::Other(other) = residual { other.as_ptr().addr() } else { 0 }];
+    let touched = &addresses[..1 + usize::from(matches!(residual, Residual::Other(_)))];
     let values = Disjoint::new(out.values);
     // The activation is a constant in each sink, and so is the number of columns in all but the last panel.
     macro_rules! finish_with {
-        ($columns:expr, $activate:expr) => {
-            multiply(s, team, rows, weights, &|tile| {
-                let first = tile.first_column / (S::PANEL / $columns);
+        ($columns:expr, $activation:expr) => {{
+            let take = &|tile: Finished<'_>| {
+                let (first, out) = (tile.first_column / (S::PANEL / $columns), (&values, width));
                 vectorized!(
                     s,
                     match width - first {
-                        left if left >= $columns =>
-                            finish(s, &tile, first, $columns, (&values, width), residual, $activate),
-                        left => finish(s, &tile, first, left, (&values, width), residual, $activate),
+                        left if left >= $columns => finish(s, &tile, first, $columns, out, residual, $activation),
+                        left => finish(s, &tile, first, left, out, residual, $activation),
                     }
                 )
-            })
-        };
+            };
+            let (row_bytes, panel_bytes) = (width * size_of::<E>(), $columns * size_of::<E>());
+            multiply(s, team, rows, weights, Sink { take, touched, row_bytes, panel_bytes })
+        }};
     }
     match activation {
         Activation::None => finish_with!(S::PANEL, Activation::None),

@@ -3,7 +3,7 @@
 use candle_core::Tensor;
 
 use super::epilogue::{Output, Residual, multiply_into};
-use super::pack::Packed;
+use super::pack::{Form, Packed};
 use super::product::Rows;
 use super::simd::Lanes;
 use super::team::Team;
@@ -38,13 +38,13 @@ impl Linear {
             };
             order = (0..2 * outputs.next_multiple_of(S::LANES)).map(source).collect();
         }
-        Ok(Self { weights: Packed::new(s, format, weight, bias, 1, &order)?, activation, inputs, outputs })
+        Ok(Self { weights: Packed::new(s, format, weight, bias, Form::Linear, &order)?, activation, inputs, outputs })
     }
 
     /// `x` in the form that this layer's weights meet.
     pub(super) fn stage<'a, S: Lanes>(&self, s: S, team: &mut Team, stage: &'a mut Stage, x: &'a Matrix) -> Rows<'a> {
         assert_eq!(x.width, self.inputs);
-        stage.rows::<S, f32>(s, team, self.weights.format, &x.values, (x.rows, x.width))
+        stage.matrix(s, team, self.weights.format, x)
     }
 
     /// Writes the layer's result for `rows` to `out`, or adds it to what is there.

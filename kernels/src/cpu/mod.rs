@@ -8,7 +8,7 @@
 //! | f32 | f32 | f32 | f32 | f32 |
 //! | bf16 | bfloat16 | f32 | bfloat16 | bfloat16 |
 //! | bf16, on a CPU without it | f32, on rounded weights | f32 | f32 | f32 |
-//! | int8 | 8-bit | f32 | bfloat16 | bfloat16 if the CPU has it |
+//! | int8 | 8-bit; bfloat16 in thin convolutions | f32 | bfloat16 | bfloat16 if the CPU has it |
 
 #![allow(
     unsafe_code,
@@ -29,6 +29,7 @@ mod pack;
 mod peak;
 mod product;
 mod simd;
+mod spread;
 mod stage;
 mod table;
 mod team;

@@ -6,9 +6,19 @@ use half::bf16;
 
 use super::buffer::Buffer;
 use super::simd::{Lanes, vectorized};
+use super::spread::spread;
 use super::table::Table;
 use super::tile::Format;
 use crate::Result;
+
+/// What a row of weights meets.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Form {
+    /// A matrix's row, which at int8 is [`spread`].
+    Linear,
+    /// This many rows of pixels.
+    Window(usize),
+}
 
 /// The right-hand side of a product, with its bias. Columns are filled up to whole panels with zeros.
 pub(super) struct Packed {
@@ -34,10 +44,11 @@ impl Packed {
         format: Format,
         weight: &Tensor,
         bias: Option<&Tensor>,
-        segments: usize,
+        form: Form,
         order: &[usize],
     ) -> Result<Self> {
         let (weight, bias) = (Table::new(weight)?, bias.map(super::floats).transpose()?.unwrap_or_default());
+        let segments = if let Form::Window(rows) = form { rows } else { 1 };
         let segment = weight.width() / segments;
         let segment_words = segment.div_ceil(format.per_word());
         let (words, columns) = (segments * segment_words, order.len().next_multiple_of(S::PANEL));
@@ -51,7 +62,7 @@ impl Packed {
             scales: vec![0.0; columns],
             sums: vec![0.0; columns],
         };
-        let mut row = vec![0.0; weight.width()];
+        let [mut row, mut spare] = [(); 2].map(|()| vec![0.0; weight.width()]);
         // A vector's worth of columns is encoded at once, so that the transposition writes whole cache lines.
         let mut encoded = vec![0u32; S::LANES * words];
         vectorized!(s, {
@@ -60,6 +71,10 @@ impl Packed {
                 for ((column, &source), encoded) in (first..).zip(sources).zip(encoded.chunks_exact_mut(words)) {
                     if source < weight.len() {
                         weight.copy_row(s, source, &mut row);
+                        if format == Format::Int8 && form == Form::Linear {
+                            spread(s, &row, &mut spare);
+                            std::mem::swap(&mut row, &mut spare);
+                        }
                         packed.bias[column] = bias.get(source).copied().unwrap_or(0.0);
                         packed.encode(s, column, &row, encoded);
                     }

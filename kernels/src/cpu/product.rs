@@ -4,6 +4,7 @@
 //! copy. Finished tiles go to a callback while they are still in the first-level cache. Each sum adds its terms in the
 //! same order whatever the other rows are.
 
+use std::array::from_fn;
 use std::cell::RefCell;
 use std::ops::Range;
 
@@ -11,18 +12,23 @@ use half::bf16;
 
 use super::buffer::Buffer;
 use super::pack::Packed;
-use super::simd::{Lanes, vectorized};
+use super::simd::{Lanes, prefetch, vectorized};
 use super::team::{Team, share};
 use super::tile::{Ahead, Format, Operands, TILE_ROWS, Tile, Widened, with_const};
 
-/// The most bytes of weights in use at once. They and the next as many stay in the second-level cache.
-const BLOCK_BYTES: usize = 192 << 10;
+/// The most words of a panel in use at once. They and the next as many stay in the second-level cache.
+const BLOCK_WORDS: usize = 768;
 /// The most rows that meet one block of weights before the next is read.
 const BLOCK_ROWS: usize = 384;
+/// Weights up to this size stay in the second-level cache, so few rows at a time can meet all of them.
+const RESIDENT_BYTES: usize = 384 << 10;
+const RESIDENT_ROWS: usize = 48;
+/// From this many tiles on, it is faster for the first to keep the weights that it widens than for each to widen them.
+const WIDEN_ONCE_TILES: usize = 4;
 
 thread_local! {
-    /// A block's rows × one panel of sums.
-    static SUMS: RefCell<Buffer> = RefCell::default();
+    /// A block's rows × one panel of sums, and a block of widened weights.
+    static SCRATCH: RefCell<[Buffer; 2]> = RefCell::default();
 }
 
 /// What a row's bytes stand for at int8: `byte * step + lowest`.
@@ -54,20 +60,45 @@ pub(super) struct Finished<'a> {
     pub(super) sums: &'a [f32],
 }
 
-/// Receives each tile of a product once, on any thread.
-pub(super) type Sink<'a> = &'a (dyn Fn(Finished<'_>) + Sync);
+/// Where a product's tiles go.
+#[derive(Clone, Copy)]
+pub(super) struct Sink<'a> {
+    /// Receives each tile once, on any thread.
+    pub(super) take: &'a (dyn Fn(Finished<'_>) + Sync),
+    /// The addresses of the matrices that `take` touches, whose lines are fetched while a tile is computed.
+    pub(super) touched: &'a [usize],
+    /// The bytes in a row of those matrices.
+    pub(super) row_bytes: usize,
+    /// The bytes of a row that belong to one panel.
+    pub(super) panel_bytes: usize,
+}
+
+impl Sink<'_> {
+    #[inline(always)]
+    fn expect(&self, rows: Range<usize>, panel: usize) {
+        for &matrix in self.touched {
+            for row in rows.clone() {
+                for line in (0..self.panel_bytes).step_by(64) {
+                    prefetch(std::ptr::without_provenance(
+                        matrix + row * self.row_bytes + panel * self.panel_bytes + line,
+                    ));
+                }
+            }
+        }
+    }
+}
 
 pub(super) fn multiply<S: Lanes>(s: S, team: &mut Team, rows: Rows<'_>, weights: &Packed, sink: Sink<'_>) {
     let product = Product::new(s, team.threads(), rows, weights);
     let units = product.blocks * product.panels * product.tiles;
     team.split(units, weights.depth() * S::PANEL / 4, |units| {
-        SUMS.with_borrow_mut(|sums| {
+        SCRATCH.with_borrow_mut(|[sums, widened]| {
             let sums = sums.reserve(BLOCK_ROWS * S::PANEL);
             match weights.format {
-                Format::F32 => product.run::<f32>(units, sums, sink),
-                Format::Widened => product.run::<Widened>(units, sums, sink),
-                Format::Bf16 => product.run::<bf16>(units, sums, sink),
-                Format::Int8 => product.run::<u8>(units, sums, sink),
+                Format::F32 => product.run::<f32>(units, sums, widened, sink),
+                Format::Widened => product.run::<Widened<false>>(units, sums, widened, sink),
+                Format::Bf16 => product.run::<bf16>(units, sums, widened, sink),
+                Format::Int8 => product.run::<u8>(units, sums, widened, sink),
             }
         });
     });
@@ -82,6 +113,7 @@ struct Product<'a, S> {
     panels: usize,
     /// The tiles in each block.
     tiles: usize,
+
     /// The pieces that a panel's depth is cut into.
     depths: Vec<Depth>,
 }
@@ -96,12 +128,12 @@ impl<'a, S: Lanes> Product<'a, S> {
     fn new(s: S, threads: usize, rows: Rows<'a>, weights: &'a Packed) -> Self {
         let (count, panels) = (rows.starts.len(), weights.outputs.div_ceil(S::PANEL));
         let (segments, words) = (weights.segments, weights.segment_words);
-        // These checks make every read of `Self::tile` sound.
+        // These checks make every read of `Self::sized_tile` sound.
         let reach = (rows.groups * segments - 1) * rows.segment_pitch + words * weights.format.left_bytes();
         assert!(rows.starts.iter().max().is_none_or(|last| last + reach <= rows.bytes.len()));
         assert!(panels % rows.groups == 0 && panels * S::PANEL * weights.depth() <= weights.words.view::<u32>().len());
 
-        let block_words = BLOCK_BYTES / 4 / 64;
+        let block_words = BLOCK_WORDS * 4 / weights.format.left_bytes();
         let depths = if weights.depth() <= block_words {
             vec![Depth { segments: 0..segments, words: 0..words }]
         } else {
@@ -110,9 +142,8 @@ impl<'a, S: Lanes> Product<'a, S> {
                 |i: usize| Depth { segments: i / pieces..i / pieces + 1, words: share(words, pieces, i % pieces) };
             (0..segments * pieces).map(piece).collect()
         };
-        let blocks = if panels * S::PANEL * weights.depth() * 4 <= 2 * BLOCK_BYTES {
-            // All the weights stay in the cache, so finish whole rows: activations then stream in order.
-            count.div_ceil(TILE_ROWS)
+        let blocks = if panels * S::PANEL * weights.depth() * 4 <= RESIDENT_BYTES {
+            count.div_ceil(RESIDENT_ROWS)
         } else if count >= threads * BLOCK_ROWS / 4 {
             // Each thread keeps to rows of its own, which stay in its cache from one op to the next.
             count.div_ceil(BLOCK_ROWS).next_multiple_of(threads)
@@ -123,103 +154,132 @@ impl<'a, S: Lanes> Product<'a, S> {
         Self { s, rows, weights, blocks, panels, tiles, depths }
     }
 
-    fn run<F: Operands>(&self, units: Range<usize>, sums: &mut [f32], sink: Sink<'_>) {
-        let (s, all_tiles) = (self.s, self.blocks * self.tiles);
+    fn run<F: Operands>(&self, units: Range<usize>, sums: &mut [f32], widened: &mut Buffer, sink: Sink<'_>) {
         // The first tiles have a row more than the others.
-        let (least, taller) = (self.rows.starts.len() / all_tiles, self.rows.starts.len() % all_tiles);
-        let first_pass = units.start / self.tiles;
-        let (mut block, mut panel) = (first_pass / self.panels, first_pass % self.panels);
-        for pass in first_pass..units.end.div_ceil(self.tiles) {
-            let first = pass * self.tiles;
+        let (count, all_tiles) = (self.rows.starts.len(), self.blocks * self.tiles);
+        let (least, taller) = (count / all_tiles, count % all_tiles);
+        for pass in units.start / self.tiles..units.end.div_ceil(self.tiles) {
+            let (block, panel, first) = (pass / self.panels, pass % self.panels, pass * self.tiles);
             let tiles = units.start.max(first) - first..(units.end - first).min(self.tiles);
-            for (piece, depth) in self.depths.iter().enumerate() {
-                let last = piece + 1 == self.depths.len();
-                let (words, mut ahead) = self.words(panel, depth, tiles.len());
+            for piece in 0..self.depths.len() {
+                let (part, mut ahead) = self.part::<F>(panel, piece, tiles.len());
                 for tile in tiles.clone() {
                     let number = block * self.tiles + tile;
                     let (first_row, rows) = (number * least + number.min(taller), least + usize::from(number < taller));
                     // Unless they wait for another piece, all tiles can use the same hot memory.
                     let slot = if self.depths.len() == 1 { 0 } else { tile * TILE_ROWS * S::PANEL };
                     let sums = &mut sums[slot..][..rows * S::PANEL];
-                    let part = Part { first_row, panel, depth, words, resumes: piece > 0, finishes: last };
-                    with_const!(R = rows, [1 2 3 4 5 6], if const { S::TILE_VECTORS == 4 } {
-                        vectorized!(s, self.tile::<F, R, 4>(&part, &mut ahead, sums));
+                    if part.finishes {
+                        sink.expect(first_row..first_row + rows, panel);
+                    }
+                    if const { !matches!(F::FORMAT, Format::Widened) } || tiles.len() < WIDEN_ONCE_TILES {
+                        self.tile::<F>(&part, first_row, &mut ahead, sums);
+                    } else if tile == tiles.start {
+                        ahead.widened = widened.reserve::<f32>(2 * part.weights.len()).as_mut_ptr();
+                        self.tile::<Widened<true>>(&part, first_row, &mut ahead, sums);
+                        ahead.step = ahead.step.div_ceil(2);
                     } else {
-                        vectorized!(s, self.tile::<F, R, 2>(&part, &mut ahead, sums));
-                    });
-                    if last {
-                        sink(Finished { first_row, first_column: panel * S::PANEL, sums });
+                        let weights = &widened.view()[..2 * part.weights.len()];
+                        self.tile::<f32>(&Part { weights, words: 2 * part.words, ..part }, first_row, &mut ahead, sums);
+                    }
+                    if part.finishes {
+                        (sink.take)(Finished { first_row, first_column: panel * S::PANEL, sums });
                     }
                 }
             }
-            (block, panel) = if panel + 1 == self.panels { (block + 1, 0) } else { (block, panel + 1) };
         }
     }
 
-    /// The weights of one piece of a panel, and a fetch of those that follow, paced to last for `tiles` tiles.
-    #[inline(always)]
-    fn words(&self, panel: usize, depth: &Depth, tiles: usize) -> (&[f32], Ahead) {
-        let first =
-            panel * self.weights.depth() + depth.segments.start * self.weights.segment_words + depth.words.start;
-        let len = depth.segments.len() * depth.words.len() * S::PANEL;
-        let words = &self.weights.words.view::<f32>()[first * S::PANEL..][..len];
-        let ahead = if tiles > 1 {
-            Ahead { address: words.as_ptr_range().end.cast(), step: (S::PANEL * 4).div_ceil(tiles).min(64) }
-        } else {
-            Ahead { address: words.as_ptr().cast(), step: 0 }
+    /// One piece of a panel, and a fetch of the weights that follow it, paced to last for `tiles` tiles.
+    fn part<F: Operands>(&self, panel: usize, piece: usize, tiles: usize) -> (Part<'a>, Ahead) {
+        let (Depth { segments, words }, packed) = (&self.depths[piece], self.weights);
+        let first = panel * packed.depth() + segments.start * packed.segment_words + words.start;
+        let weights = &packed.words.view::<f32>()[first * S::PANEL..][..segments.len() * words.len() * S::PANEL];
+        let first_segment = panel * self.rows.groups / self.panels * packed.segments + segments.start;
+        let part = Part {
+            panel,
+            offset: first_segment * self.rows.segment_pitch + words.start * F::FORMAT.left_bytes(),
+            segments: segments.len(),
+            words: words.len(),
+            weights,
+            resumes: piece > 0,
+            finishes: piece + 1 == self.depths.len(),
         };
-        (words, ahead)
+        let ahead = if tiles > 1 {
+            Ahead::fetch(weights.as_ptr_range().end, (S::PANEL * 4).div_ceil(tiles).min(64))
+        } else {
+            // A lone tile waits on memory. Touching the next page early starts the hardware's own prefetcher there.
+            Ahead::fetch(weights.as_ptr().wrapping_add(1024), S::PANEL * 4)
+        };
+        (part, ahead)
+    }
+
+    /// Adds `part` to the tile that `sums` holds.
+    #[inline(always)]
+    fn tile<F: Operands>(&self, part: &Part<'_>, first_row: usize, ahead: &mut Ahead, sums: &mut [f32]) {
+        with_const!(R = sums.len() / S::PANEL, [1 2 3 4 5 6], if const { S::TILE_VECTORS == 4 } {
+            vectorized!(self.s, self.sized_tile::<F, R, 4>(part, first_row, ahead, sums));
+        } else {
+            vectorized!(self.s, self.sized_tile::<F, R, 2>(part, first_row, ahead, sums));
+        });
     }
 
     #[inline(always)]
-    fn tile<F: Operands, const R: usize, const V: usize>(&self, part: &Part<'_>, ahead: &mut Ahead, sums: &mut [f32]) {
+    fn sized_tile<F: Operands, const R: usize, const V: usize>(
+        &self,
+        part: &Part<'_>,
+        first_row: usize,
+        ahead: &mut Ahead,
+        sums: &mut [f32],
+    ) {
         let Self { s, rows, weights, .. } = *self;
-        let Part { first_row, panel, depth, .. } = *part;
-        let group = if rows.groups == 1 { 0 } else { panel * rows.groups / self.panels };
         let starts = &rows.starts[first_row..][..R];
         let mut tile = if part.resumes { Tile::<S, R, V>::load(s, sums, S::PANEL) } else { Tile::zero(s) };
-        let (mut right, mut fetch) = (part.words.as_ptr(), *ahead);
-        for segment in depth.segments.clone() {
-            let offset = (group * weights.segments + segment) * rows.segment_pitch;
-            let left = rows.bytes.as_ptr().wrapping_add(offset + depth.words.start * F::FORMAT.left_bytes());
-            let left = std::array::from_fn(|r| left.wrapping_add(starts[r]));
-            let columns = std::array::from_fn(|v| right.wrapping_add(v * S::LANES));
-            // SAFETY: `new` checked each row's reach, and `part.words` holds these words of these segments.
-            unsafe { tile.accumulate::<F>(s, left, columns, S::PANEL, depth.words.len(), &mut fetch) };
-            right = right.wrapping_add(depth.words.len() * S::PANEL);
+        let mut local = *ahead;
+        for segment in 0..part.segments {
+            let left = rows.bytes.as_ptr().wrapping_add(part.offset + segment * rows.segment_pitch);
+            let right = part.weights.as_ptr().wrapping_add(segment * part.words * S::PANEL);
+            let (left, right) =
+                (from_fn(|r| left.wrapping_add(starts[r])), from_fn(|v| right.wrapping_add(v * S::LANES)));
+            // SAFETY: `new` checked each row's reach, `part.weights` holds these words, and `run` made room for any
+            // that are kept.
+            unsafe { tile.accumulate::<F>(s, left, right, S::PANEL, part.words, &mut local) };
         }
-        *ahead = fetch;
-        if part.finishes {
-            let columns = panel * S::PANEL..(panel + 1) * S::PANEL;
-            let bias = &weights.bias[columns.clone()][..S::PANEL];
-            if F::FORMAT == Format::Int8 {
-                let (units, totals) =
-                    (&weights.scales[columns.clone()][..S::PANEL], &weights.sums[columns][..S::PANEL]);
-                for (sums, scale) in tile.0.iter_mut().zip(&rows.scales[first_row..][..R]) {
-                    for (sum, at) in sums.iter_mut().zip((0..S::PANEL).step_by(S::LANES)) {
-                        let offset = s.mul_add(s.splat(scale.lowest), s.load(&totals[at..]), s.load(&bias[at..]));
-                        let unit = s.mul(s.splat(scale.step), s.load(&units[at..]));
-                        *sum = s.mul_add(s.int_to_float(*sum), unit, offset);
-                    }
-                }
-            } else {
-                for sums in &mut tile.0 {
-                    for (v, sum) in sums.iter_mut().enumerate() {
-                        *sum = s.add(*sum, s.load(&bias[v * S::LANES..]));
-                    }
-                }
+        *ahead = local;
+        if !part.finishes {
+            return tile.store(s, sums, S::PANEL);
+        }
+        let panel = |values: &'a [f32]| &values[part.panel * S::PANEL..][..S::PANEL];
+        let (bias, units, totals) = (panel(&weights.bias), panel(&weights.scales), panel(&weights.sums));
+        let scales = if F::FORMAT == Format::Int8 { &rows.scales[first_row..][..R] } else { &[] };
+        let sums = &mut sums[..R * S::PANEL];
+        for v in 0..V {
+            let at = v * S::LANES;
+            let (bias, unit, total) = (s.load(&bias[at..]), s.load(&units[at..]), s.load(&totals[at..]));
+            for r in 0..R {
+                let value = if F::FORMAT == Format::Int8 {
+                    let offset = s.mul_add(s.splat(scales[r].lowest), total, bias);
+                    s.mul_add(s.mul(s.int_to_float(tile.0[r][v]), unit), s.splat(scales[r].step), offset)
+                } else {
+                    s.add(tile.0[r][v], bias)
+                };
+                s.store(&mut sums[r * S::PANEL + at..], value);
             }
         }
-        tile.store(s, sums, S::PANEL);
     }
 }
 
-/// One tile's pass over one piece of a panel.
+/// One piece of a panel's depth, as a tile sees it.
+#[derive(Clone, Copy)]
 struct Part<'a> {
-    first_row: usize,
     panel: usize,
-    depth: &'a Depth,
-    words: &'a [f32],
+    /// The bytes from a row's start to this piece.
+    offset: usize,
+    segments: usize,
+    /// The words of each segment.
+    words: usize,
+    /// Segments × words × one panel.
+    weights: &'a [f32],
     /// Whether earlier pieces have left sums.
     resumes: bool,
     /// Whether this is the last piece.

@@ -3,14 +3,22 @@
 //! At int8 the range is measured as the values arrive, for each row or for each image. So there is no calibration, and
 //! nothing that one row does can change another's answer.
 
+use std::cell::RefCell;
+
 use half::bf16;
 
 use super::buffer::{Buffer, Disjoint};
 use super::product::{Rows, Scale};
 use super::simd::{Element, Lanes, vectorized};
+use super::spread::spread;
 use super::team::Team;
 use super::tile::Format;
-use super::{Maps, Shape};
+use super::{Maps, Matrix, Shape};
+
+thread_local! {
+    /// One row, while it is spread.
+    static SPREAD: RefCell<Buffer> = RefCell::default();
+}
 
 /// Scratch memory for a product's left-hand side.
 #[derive(Default)]
@@ -29,18 +37,33 @@ pub(super) struct Window {
 }
 
 impl Stage {
-    /// The first `count` rows of `source`, which are `width` values of `E` each.
-    pub(super) fn rows<'a, S: Lanes, E: Element>(
-        &'a mut self,
-        s: S,
-        team: &mut Team,
-        format: Format,
-        source: &'a Buffer,
-        (count, width): (usize, usize),
-    ) -> Rows<'a> {
+    /// The rows of `x`.
+    pub(super) fn matrix<'a, S: Lanes>(&'a mut self, s: S, team: &mut Team, format: Format, x: &'a Matrix) -> Rows<'a> {
+        let Matrix { rows, width, .. } = *x;
         self.starts.clear();
-        self.starts.extend((0..count).map(|row| row * width));
-        self.listed_rows::<S, E>(s, team, format, source, width)
+        self.starts.extend((0..rows).map(|row| row * width));
+        match format {
+            Format::F32 | Format::Widened => self.view(Some(&x.values), 4, 0),
+            Format::Bf16 => {
+                team.split_rows(self.values.reserve::<bf16>(rows * width), width, |first, out| {
+                    vectorized!(s, s.convert(&x.values()[first * width..][..out.len()], 1.0, 0.0, out));
+                });
+                self.view(None, 2, 0)
+            }
+            Format::Int8 => self.quantised(team, width, |starts, scales, out| {
+                SPREAD.with_borrow_mut(|copy| {
+                    let copy = copy.reserve::<f32>(width);
+                    vectorized!(
+                        s,
+                        for ((&start, scale), out) in starts.iter().zip(scales).zip(out.chunks_exact_mut(width)) {
+                            spread(s, &x.values()[start..][..width], copy);
+                            *scale = Scale::of(s, copy);
+                            scale.quantise(s, copy, out);
+                        }
+                    );
+                });
+            }),
+        }
     }
 
     /// One row for each place of `window` over `maps`, whose output has the shape `out`.
@@ -59,8 +82,10 @@ impl Stage {
         for top in (0..images).flat_map(|image| (0..out.height).map(move |y| image * height + y * window.stride)) {
             self.starts.extend((0..out.width).map(|x| top * pitch + x * window.stride * channels));
         }
-        if window.size == 1 && window.padding == 0 {
-            return self.listed_rows::<S, E>(s, team, format, &maps.values, channels);
+        if format == Format::Int8 && window.size == 1 && window.padding == 0 {
+            return self.quantised(team, channels, |starts, scales, out| {
+                vectorized!(s, quantise_pixels(s, maps.values::<E>(), starts, scales, out));
+            });
         }
         if format == Format::Int8 {
             let source = maps.values::<E>().chunks_exact(maps.shape.len() / images);
@@ -79,40 +104,22 @@ impl Stage {
         self.view((window.padding == 0).then_some(&maps.values), size_of::<E>(), pitch)
     }
 
-    /// The rows of `width` values that begin at `self.starts` in `source`.
-    fn listed_rows<'a, S: Lanes, E: Element>(
-        &'a mut self,
-        s: S,
+    /// Has `fill` turn runs of the rows at `self.starts` into `width` bytes and a scale each.
+    fn quantised(
+        &mut self,
         team: &mut Team,
-        format: Format,
-        source: &'a Buffer,
         width: usize,
-    ) -> Rows<'a> {
-        let size = format.left_bytes() / format.per_word();
-        if size == size_of::<E>() {
-            return self.view(Some(source), size, 0);
-        }
-        let (source, starts) = (source.view::<E>(), &self.starts);
-        if format == Format::Int8 {
-            self.scales.resize(starts.len(), Scale::default());
-            let scales = Disjoint::new(&mut self.scales);
-            team.split_rows(self.values.reserve::<u8>(starts.len() * width), width, |first, rows| {
-                // SAFETY: each run of rows takes its own scales.
-                let scales = unsafe { scales.part(first, rows.len() / width) };
-                vectorized!(s, quantise(s, source, &starts[first..], scales, rows));
-            });
-        } else {
-            team.split_rows(self.values.reserve::<bf16>(starts.len() * width), width, |first, rows| {
-                vectorized!(
-                    s,
-                    for (row, &start) in rows.chunks_exact_mut(width).zip(&starts[first..]) {
-                        s.convert(&source[start..][..width], 1.0, 0.0, row);
-                    }
-                );
-            });
-        }
+        fill: impl Fn(&[usize], &mut [Scale], &mut [u8]) + Sync,
+    ) -> Rows<'_> {
+        self.scales.resize(self.starts.len(), Scale::default());
+        let (starts, scales) = (&self.starts, Disjoint::new(&mut self.scales));
+        team.split_rows(self.values.reserve(starts.len() * width), width, |first, out| {
+            let rows = out.len() / width;
+            // SAFETY: each run of rows takes its own scales.
+            fill(&starts[first..][..rows], unsafe { scales.part(first, rows) }, out);
+        });
         self.starts.iter_mut().enumerate().for_each(|(row, start)| *start = row * width);
-        self.view(None, size, 0)
+        self.view(None, 1, 0)
     }
 
     /// The rows at `self.starts` in `source`, or in the staged copy. Offsets turn from values of `size` into bytes.
@@ -150,10 +157,16 @@ impl Scale {
         let inverse = self.step.recip();
         (inverse, -self.lowest * inverse)
     }
+
+    #[inline(always)]
+    fn quantise<S: Lanes, E: Element>(self, s: S, values: &[E], out: &mut [u8]) {
+        let (factor, shift) = self.factors();
+        s.convert(values, factor, shift, out);
+    }
 }
 
 #[inline(always)]
-fn quantise<S: Lanes, E: Element>(s: S, source: &[E], starts: &[usize], scales: &mut [Scale], out: &mut [u8]) {
+fn quantise_pixels<S: Lanes, E: Element>(s: S, source: &[E], starts: &[usize], scales: &mut [Scale], out: &mut [u8]) {
     // Measuring a few rows before converting them lets their long chains of dependent steps overlap.
     const AT_ONCE: usize = 8;
     let width = out.len() / scales.len();
@@ -164,8 +177,7 @@ fn quantise<S: Lanes, E: Element>(s: S, source: &[E], starts: &[usize], scales: 
             *scale = Scale::of(s, &source[start..][..width]);
         }
         for (row, (scale, &start)) in scales.iter().zip(starts).enumerate() {
-            let (factor, shift) = scale.factors();
-            s.convert(&source[start..][..width], factor, shift, &mut out[row * width..]);
+            scale.quantise(s, &source[start..][..width], &mut out[row * width..]);
         }
     }
 }

@@ -104,9 +104,14 @@ impl Team {
         assert!(!board.panicked.swap(false, Relaxed), "a kernel panicked");
     }
 
+    /// How many threads are worth using for `count` items that each touch about `values` values.
+    pub(super) fn parts(&self, count: usize, values: usize) -> usize {
+        (count * values / MIN_PART_VALUES).max(1).min(self.threads()).min(count)
+    }
+
     /// Deals `0..count` out in even runs, one to a thread, where each item touches about `values` values.
     pub(super) fn split(&mut self, count: usize, values: usize, job: impl Fn(Range<usize>) + Sync) {
-        let parts = (count * values / MIN_PART_VALUES).max(1).min(self.threads()).min(count);
+        let parts = self.parts(count, values);
         self.run(parts, &|part| job(share(count, parts, part)));
     }
 

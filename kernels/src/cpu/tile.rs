@@ -41,19 +41,22 @@ impl Format {
 /// A [`Format`] that is known at compile time.
 pub(super) trait Operands {
     const FORMAT: Format;
+    /// Whether a tile leaves the weights that it widens in [`Ahead::widened`], for later tiles to read as f32.
+    const KEEPS_WIDENED: bool = false;
 }
 
 /// A type that both sides of a product can have.
 pub(super) trait Float: Element + Operands {}
 
-pub(super) struct Widened;
+pub(super) struct Widened<const KEEPS: bool>;
 
 impl Operands for f32 {
     const FORMAT: Format = Format::F32;
 }
 
-impl Operands for Widened {
+impl<const KEEPS: bool> Operands for Widened<KEEPS> {
     const FORMAT: Format = Format::Widened;
+    const KEEPS_WIDENED: bool = KEEPS;
 }
 
 impl Operands for bf16 {
@@ -67,12 +70,22 @@ impl Operands for u8 {
 impl Float for f32 {}
 impl Float for bf16 {}
 
-/// Memory that is needed soon, and is fetched a little with each word so that the wait hides behind arithmetic.
+/// Work for later tiles, a little of which is done with each word so that it hides behind arithmetic.
 #[derive(Clone, Copy)]
 pub(super) struct Ahead {
+    /// The next memory to fetch.
     pub(super) address: *const u8,
     /// The bytes to move on by with each word.
     pub(super) step: usize,
+    /// Where the next widened weights go, if they are kept.
+    pub(super) widened: *mut f32,
+}
+
+impl Ahead {
+    #[inline(always)]
+    pub(super) fn fetch<T>(address: *const T, step: usize) -> Self {
+        Self { address: address.cast(), step, widened: std::ptr::null_mut() }
+    }
 }
 
 /// `R` rows of `V` vectors of sums.
@@ -110,7 +123,8 @@ impl<S: Lanes, const R: usize, const V: usize> Tile<S, R, V> {
     /// Adds the products of `words` words. Word `w` of vector `v` is at `right[v] + w * pitch`.
     ///
     /// # Safety
-    /// Each of `left` is valid for `words * FORMAT.left_bytes()` bytes, and each word's address for a vector.
+    /// Each of `left` is valid for `words * FORMAT.left_bytes()` bytes, and each word's address for a vector. If
+    /// weights are kept, `ahead.widened` has room for them.
     #[inline(always)]
     pub(super) unsafe fn accumulate<F: Operands>(
         &mut self,
@@ -131,6 +145,11 @@ impl<S: Lanes, const R: usize, const V: usize> Tile<S, R, V> {
                     // SAFETY: the caller vouches for this word.
                     let packed = unsafe { s.read(right[v].add(word * pitch)) };
                     columns[v] = if passes == 2 { s.half(packed, pass) } else { packed };
+                    if F::KEEPS_WIDENED {
+                        // SAFETY: the caller vouches for the room.
+                        unsafe { s.write(ahead.widened, columns[v]) };
+                        ahead.widened = ahead.widened.wrapping_add(S::LANES);
+                    }
                 }
                 for (row, sums) in left.iter().zip(&mut self.0) {
                     // SAFETY: the caller vouches for the row's length.

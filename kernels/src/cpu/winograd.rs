@@ -7,7 +7,7 @@ use candle_core::{DType, Device, Tensor};
 
 use super::buffer::{Buffer, Disjoint};
 use super::epilogue::{Output, Residual, multiply_into};
-use super::pack::Packed;
+use super::pack::{Form, Packed};
 use super::product::Rows;
 use super::simd::{Lanes, vectorized};
 use super::team::{Team, share};
@@ -41,7 +41,7 @@ pub(super) fn pack<S: Lanes>(s: S, weight: &Tensor) -> Result<Packed> {
     let points = both.matmul(&weight.to_dtype(DType::F32)?.reshape(((), 9))?.t()?)?.reshape(((), inputs))?;
     let columns = outputs.next_multiple_of(S::PANEL);
     let source = |i: usize| if i % columns < outputs { i / columns * outputs + i % columns } else { usize::MAX };
-    Packed::new(s, Format::F32, &points, None, 1, &Vec::from_iter((0..POINTS * columns).map(source)))
+    Packed::new(s, Format::F32, &points, None, Form::Window(1), &Vec::from_iter((0..POINTS * columns).map(source)))
 }
 
 /// A block of patches before and after the products: patches × points × channels.

@@ -68,7 +68,8 @@ impl Generator {
 
     /// The rows that an actor should run at once.
     pub fn default_batch_size(&self) -> usize {
-        256
+        // On a CPU, more rows than keep its cores busy only take more memory.
+        if self.runtime.device == Device::Cpu { (64 * self.runtime.cores).clamp(96, 512) } else { 256 }
     }
 
     /// A new actor.

@@ -1,5 +1,6 @@
 //! Sixteen lanes with AVX-512.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
@@ -110,7 +111,18 @@ impl<const VNNI: bool, const BF16: bool> Lanes for Avx512<VNNI, BF16> {
         if !BF16 {
             return self.dot_bf16_by_halves(a, b, sum);
         }
-        // SAFETY: `detect` found the feature, and both vector types are 64 plain bytes.
-        unsafe { _mm512_dpbf16_ps(sum, transmute::<__m512, __m512bh>(a), transmute::<__m512, __m512bh>(b)) }
+        // SAFETY: `detect` found the feature.
+        unsafe { dot_pairs(a, b, sum) }
     }
+}
+
+/// `_mm512_dpbf16_ps`, kept in program order. LLVM moves the intrinsic below all of a tile's loads, and then spills.
+#[inline]
+#[target_feature(enable = "avx512f,avx512bf16")]
+fn dot_pairs(a: __m512, b: __m512, mut sum: __m512) -> __m512 {
+    // SAFETY: the instruction is enabled here, and touches only these registers.
+    unsafe {
+        asm!("vdpbf16ps {}, {}, {}", inout(zmm_reg) sum, in(zmm_reg) a, in(zmm_reg) b, options(nomem, nostack, preserves_flags));
+    }
+    sum
 }

@@ -5,7 +5,7 @@ use std::f32::consts::LOG2_E;
 use super::Lanes;
 
 #[inline(always)]
-fn polynomial<S: Lanes>(s: S, x: S::V, highest_first: [f32; 6]) -> S::V {
+fn polynomial<S: Lanes, const N: usize>(s: S, x: S::V, highest_first: [f32; N]) -> S::V {
     let mut value = s.splat(highest_first[0]);
     for &coefficient in &highest_first[1..] {
         value = s.mul_add(value, x, s.splat(coefficient));
@@ -16,13 +16,23 @@ fn polynomial<S: Lanes>(s: S, x: S::V, highest_first: [f32; 6]) -> S::V {
 /// Two to the power `x`, for `x` up to 127, within 3e-7 of its value. It is exactly zero from -127 down.
 #[inline(always)]
 pub(in crate::cpu) fn exp2<S: Lanes>(s: S, x: S::V) -> S::V {
+    exp2_by(s, x, [0.001_327_649, 0.009_675_549, 0.055_507_135, 0.240_221_2, 0.693_146_94, 1.0])
+}
+
+/// The same within 1e-4, for a result that is about to be rounded to bfloat16.
+#[inline(always)]
+pub(in crate::cpu) fn rough_exp2<S: Lanes>(s: S, x: S::V) -> S::V {
+    exp2_by(s, x, [0.055_171_67, 0.242_611_12, 0.693_261, 0.999_928_1])
+}
+
+/// `fit` is two to the power of a number in `-0.5..=0.5`.
+#[inline(always)]
+fn exp2_by<S: Lanes, const N: usize>(s: S, x: S::V, fit: [f32; N]) -> S::V {
     // Adding this rounds to a whole number, and leaves that number's biased exponent in the low bits.
     let rounder = s.splat(12_582_912.0 + 127.0);
     let x = s.max(s.splat(-127.0), x);
     let rounded = s.add(x, rounder);
-    let fraction = s.sub(x, s.sub(rounded, rounder));
-    let power = polynomial(s, fraction, [0.001_327_649, 0.009_675_549, 0.055_507_135, 0.240_221_2, 0.693_146_94, 1.0]);
-    s.mul(power, s.shift_left(rounded, 23))
+    s.mul(polynomial(s, s.sub(x, s.sub(rounded, rounder)), fit), s.shift_left(rounded, 23))
 }
 
 /// `x * Φ(x)`, within 1e-6, as `max(x, 0) - |x| * Φ(-|x|)`. The polynomial is `log2 Φ(-|x|)`, and keeps falling.
