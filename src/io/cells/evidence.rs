@@ -99,6 +99,11 @@ impl Evidence {
         self.first.is_none() && self.given.is_none()
     }
 
+    /// Whether any cell was a value of some type, or the user gave one.
+    pub(in crate::io) fn bears_on_type(&self) -> bool {
+        self.seen & VALUE != 0 || self.given.is_some()
+    }
+
     /// Takes in one more cell, while the evidence is open.
     #[inline]
     pub(in crate::io) fn observe(&mut self, cell: &str, rules: &Rules, place: impl Fn() -> Place) {

@@ -86,7 +86,7 @@ impl TextReason {
         serde_json::from_str(field.metadata().get(Self::KEY)?).ok()
     }
 
-    fn attach(&self, field: Field) -> Field {
+    pub(super) fn attach(&self, field: Field) -> Field {
         field.with_metadata([(Self::KEY.into(), serde_json::to_string(self).expect("it is plain text"))].into())
     }
 

@@ -17,7 +17,7 @@ use arrow::json::writer::LineDelimited;
 use arrow::json::{ReaderBuilder, WriterBuilder};
 
 use self::shape::Shape;
-use super::cells::{CHANGED, Mark, Reading, Rules};
+use super::cells::{CHANGED, Mark, Reading, Rules, TextReason};
 use super::chunks::{CHUNK_BYTES, Chunk, Origin, TextFile, chunk_bytes, line_end};
 use super::ipc::system_cause;
 use super::listing::Listing;
@@ -28,6 +28,24 @@ use super::{ColumnType, CsvOptions, Error, Result};
 
 fn chunks(listing: &Listing, rules: Arc<Rules>, size: usize) -> impl Iterator<Item = Result<Chunk>> + use<> {
     each_file(listing, move |file| Ok(TextFile::open(file, &rules.options)?.chunks(size, line_end)))
+}
+
+/// The chunk's text, with `null` for each bare `NaN`, which is how Python's `json` writes a missing number.
+fn text_of(chunk: Chunk) -> Result<(String, Origin)> {
+    let (text, origin) = chunk.into_text()?;
+    if !text.contains("NaN") {
+        return Ok((text, origin));
+    }
+    let (mut mended, mut copied, mut in_string, mut escaped) = (String::new(), 0, false, false);
+    for (at, byte) in text.bytes().enumerate() {
+        in_string ^= byte == b'"' && !escaped;
+        escaped = byte == b'\\' && !escaped;
+        if !in_string && at >= copied && text.as_bytes()[at..].starts_with(b"NaN") {
+            mended.extend([&text[copied..at], "null"]);
+            copied = at + "NaN".len();
+        }
+    }
+    Ok((mended + &text[copied..], origin))
 }
 
 /// The lines that are not blank, each with its offset.
@@ -73,7 +91,7 @@ pub(super) fn survey(listing: &Listing, options: &CsvOptions) -> Result<(Survey,
     let examined = map_in_order(chunks(listing, Arc::clone(&rules), CHUNK_BYTES), {
         let rules = Arc::clone(&rules);
         move |chunk| -> Result<_> {
-            let ((text, origin), mut shape) = (chunk?.into_text()?, Shape::Null);
+            let ((text, origin), mut shape) = (text_of(chunk?)?, Shape::Null);
             let rows = examine(&text, &origin, &mut shape, &rules)?;
             Ok((text, origin, shape, rows))
         }
@@ -101,7 +119,13 @@ pub(super) fn survey(listing: &Listing, options: &CsvOptions) -> Result<(Survey,
             decoded.set_data_type(DataType::Utf8);
         }
         let (field, dates) = match shape {
-            Shape::Strings(Some(dates)) => dates.settle(&name).map(|(field, reading)| (field, Some(reading)))?,
+            Shape::Strings(Some(dates)) if dates.bears_on_type() => {
+                dates.settle(&name).map(|(field, reading)| (field, Some(reading)))?
+            }
+            Shape::Mixed => {
+                let why = "it mixes kinds of value, such as strings and numbers; write null where a value is missing";
+                (TextReason::Unsettled(why.into()).attach(decoded.clone()), None)
+            }
             _ => (decoded.clone(), None),
         };
         conversion.decoded.insert(name, (decoded, dates.filter(|_| field.data_type().is_temporal())));
@@ -136,7 +160,7 @@ impl Reader for JsonReader {
 
 impl Conversion {
     fn convert(&self, chunk: Chunk, wanted: &Schema) -> Result<Piece> {
-        let (text, origin) = chunk.into_text()?;
+        let (text, origin) = text_of(chunk)?;
         let changed = || Error::invalid(&origin.file.path, CHANGED);
         let columns: Vec<_> = wanted.fields().iter().filter_map(|field| self.decoded.get(field.name())).collect();
         let schema = Arc::new(Schema::new(columns.iter().map(|(field, _)| field.clone()).collect::<Vec<_>>()));

@@ -42,6 +42,12 @@ fn strings_stay_text_unless_all_are_dates() {
 }
 
 #[test]
+fn the_nan_that_python_writes_is_null() {
+    assert_eq!(column(&["NaN", "1.5", "NaN"]), "Float64: ∅|1.5|∅");
+    assert_eq!(column(&[r#""a \" NaN \\""#, "NaN", r#""NaN""#]), r#"Utf8: a " NaN \|∅|NaN"#);
+}
+
+#[test]
 fn nested_values_keep_their_shape() {
     let nested = column(&[r#"{"tags": [], "more": {}}"#, r#"{"tags": [{"n": 1}, {"n": 2.5}]}"#]);
     assert!(nested.ends_with(": {tags: [], more: ∅}|{tags: [{n: 1.0}, {n: 2.5}], more: ∅}"), "{nested}");
