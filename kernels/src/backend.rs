@@ -2,7 +2,7 @@
 
 use candle_core::Tensor;
 
-use crate::{Activation, ConvSpec, Heads, ImageSpec, NormKind, Pick, Result, Scored, Step};
+use crate::{Activation, ConvSpec, Error, Heads, ImageSpec, Jpeg, NormKind, Pick, Result, Scored, Step, Workload};
 
 /// One actor's way to run ops: its threads or stream, and its scratch memory.
 ///
@@ -34,6 +34,27 @@ pub trait Backend: Send + Sync + Sized + 'static {
     /// A backend for another actor on the same device, which may use `threads` CPU threads.
     fn fork(&self, threads: usize) -> Result<Self>;
 
+    /// Runs the ops of `workload` on small inputs, and fails with the name of one that differs from the reference.
+    /// Only a backend that depends on the node's driver and libraries needs to.
+    fn check(&mut self, _workload: Workload) -> Result<()> {
+        Ok(())
+    }
+
+    /// The bytes that are free on a device with memory of its own.
+    fn free_bytes(&self) -> Result<Option<usize>> {
+        Ok(None)
+    }
+
+    /// Frees its scratch memory and the buffers that have been dropped, after [`Error::OutOfMemory`].
+    fn release_scratch(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether [`load_photos`](Self::load_photos) can decode JPEG files.
+    fn decodes_jpeg(&self) -> bool {
+        false
+    }
+
     /// Packs `weight` (outputs × inputs) and `bias` (outputs).
     fn pack_linear(&self, weight: &Tensor, bias: Option<&Tensor>, activation: Activation) -> Result<Self::Linear>;
 
@@ -60,6 +81,11 @@ pub trait Backend: Send + Sync + Sized + 'static {
 
     /// Copies RGB `images` (height × width × 3 bytes each) to the device and normalises them.
     fn load_images(&mut self, images: &[&[u8]], spec: &ImageSpec, out: &mut Self::Maps) -> Result<()>;
+
+    /// Loads `images` and then `jpegs`, which it decodes. If it cannot, it fails with [`Error::Jpeg`].
+    fn load_photos(&mut self, images: &[&[u8]], jpegs: &[&Jpeg], spec: &ImageSpec, out: &mut Self::Maps) -> Result<()> {
+        if jpegs.is_empty() { self.load_images(images, spec, out) } else { Err(Error::Jpeg) }
+    }
 
     /// Copies a matrix to the host, row by row.
     fn read(&mut self, x: &Self::Matrix) -> Result<Vec<f32>>;

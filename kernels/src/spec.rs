@@ -111,3 +111,44 @@ pub struct ImageSpec {
     /// The offset of each channel.
     pub shift: [f32; 3],
 }
+
+/// A filter that resizes a picture. Its number is its radius.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Resampling {
+    /// A triangle.
+    Bilinear = 1,
+    /// The Catmull-Rom spline.
+    Bicubic = 2,
+    /// A windowed sinc.
+    Lanczos = 3,
+}
+
+/// A JPEG file for a device to decode, and how its picture becomes a model's input.
+#[derive(Clone, Debug)]
+pub struct Jpeg {
+    /// The whole file.
+    pub file: Vec<u8>,
+    /// The picture's width, as it is stored.
+    pub width: usize,
+    /// Its height.
+    pub height: usize,
+    /// The part of it that the model sees: left, top, width and height.
+    pub window: [f32; 4],
+    /// What resizes that part.
+    pub filter: Resampling,
+    /// Whether the stored picture's rows become the upright one's columns.
+    pub transposed: bool,
+    /// Whether the stored picture's x, and its y, run against the upright one's axes.
+    pub mirrored: [bool; 2],
+}
+
+/// The kind of network that an actor runs, which says what ops it needs.
+#[derive(Clone, Copy, Debug)]
+pub enum Workload {
+    /// Convolutions and pooling.
+    Convolutions,
+    /// A transformer over an image's patches.
+    Encoder(Heads),
+    /// A transformer with a paged cache.
+    Decoder(Heads),
+}

@@ -1,6 +1,7 @@
 //! Every op of every backend that this machine can run, against the reference at f32.
 
 mod cases;
+mod cuda;
 
 use candle_core::Device;
 use forebay_kernels::{Backend, Cpu, Precision, Reference, Simd};

@@ -1,0 +1,66 @@
+//! Token choice and top-k on the device. Only the chosen ids and their scores cross the bus.
+
+use super::buffer::{Matrix, Scratch};
+use super::device::{Element, Kernel, Operands, Product, THREADS};
+use super::linear::Linear;
+use super::queue::{Queue, values};
+use crate::{Activation, Error, Pick, Result, Scored};
+
+/// What the kernels answer for logits that are not numbers.
+const NOT_A_NUMBER: u32 = u32::MAX;
+
+pub(super) fn tokens(
+    queue: &mut Queue,
+    scratch: &mut Scratch,
+    (x, head): (&Matrix, &Linear),
+    picks: &[Pick],
+) -> Result<Vec<u32>> {
+    assert_eq!((x.rows.real, x.width), (picks.len(), head.inputs), "each row has a pick and fits the head");
+    let rows = x.rows.padded;
+    let mut settings = vec![[0.0f32; 3]; rows];
+    for (setting, pick) in settings.iter_mut().zip(picks) {
+        if let &Pick::Sample { temperature, top_p, draw } = pick {
+            *setting = [temperature, top_p, draw];
+        }
+    }
+    queue.upload_words(&mut scratch.settings, &settings)?;
+    queue.reserve(&mut scratch.answers, 4 * rows)?;
+
+    if head.bias.is_some() || head.activation != Activation::None {
+        let mut logits = Matrix { data: std::mem::take(&mut scratch.scores), ..Matrix::default() };
+        head.run(queue, scratch, x, &mut logits)?;
+        scratch.scores = logits.data;
+        let values = values![&scratch.scores, &scratch.settings, &scratch.answers, logits.width];
+        queue.launch(queue.kernel("choose", logits.width), rows * THREADS, values)?;
+    } else {
+        // Logits stay floats, since bfloat16 would make ties of close ones. A multiple of 8 rows keeps `x` aligned.
+        let (width, element) = (head.outputs, Element::F32);
+        let at_once = (queue.limits.scratch_bytes / (4 * width) / 8).max(1) * 8;
+        queue.reserve(&mut scratch.scores, 4 * width * at_once.min(rows))?;
+        for first in (0..rows).step_by(at_once) {
+            let count = at_once.min(rows - first);
+            let product = Product { out_element: element, ..Product::plain(queue.element, count, x.width, width) };
+            let (x, weight) = (x.data.at(first * x.width * queue.element.bytes()), head.weight.start());
+            queue.multiply(product, Operands { x, weight, out: scratch.scores.start(), ..Operands::default() })?;
+            let values =
+                values![&scratch.scores, scratch.settings.at(12 * first), scratch.answers.at(4 * first), width];
+            queue.launch(Kernel { element, ..queue.kernel("choose", width) }, count * THREADS, values)?;
+        }
+    }
+    let tokens = queue.download(&scratch.answers, picks.len())?;
+    if tokens.contains(&NOT_A_NUMBER) { Err(Error::NotANumber) } else { Ok(tokens) }
+}
+
+pub(super) fn top_k(queue: &mut Queue, scratch: &mut Scratch, logits: &Matrix, k: usize) -> Result<Vec<Vec<Scored>>> {
+    let (rows, width) = (logits.rows, logits.width);
+    let places = k.clamp(1, width);
+    queue.reserve(&mut scratch.answers, 8 * rows.padded * places)?;
+    let values = values![&logits.data, &scratch.answers, width, places];
+    queue.launch(queue.kernel("top_k", width), rows.padded * THREADS, values)?;
+    let scored = |&[id, bits]: &[u32; 2]| match id {
+        NOT_A_NUMBER => Err(Error::NotANumber),
+        id => Ok(Scored { id, score: f32::from_bits(bits) }),
+    };
+    let pairs = queue.download(&scratch.answers, rows.real * places)?;
+    pairs.chunks(places).map(|row| row.iter().take(k).map(scored).collect()).collect()
+}
