@@ -18,6 +18,7 @@
 //! job that was killed does only what is left when it is run again. To run a model of your own in the same way,
 //! implement [`Model`] with the parts in [`engine`].
 
+mod bench;
 mod dataset;
 pub mod engine;
 mod error;
@@ -26,6 +27,7 @@ pub mod prompt;
 mod tasks;
 
 pub use arrow;
+pub use bench::{Bench, BenchReport, BenchTask, StageRate};
 pub use dataset::{Batches, Cancel, Dataset, Observer, Progress, RunOptions, SortKey, Stats};
 pub use engine::{MaxErrors, StageStats};
 pub use error::{Error, Result};

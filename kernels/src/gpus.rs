@@ -29,6 +29,19 @@ pub fn gpu_has_bf16(number: usize) -> Result<bool> {
     Err(crate::Error::Unsupported(format!("cuda:{number} needs a build with --features cuda.")))
 }
 
+/// The GPU `number`'s UUID, as `nvidia-smi` writes it.
+#[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
+pub fn gpu_uuid(number: usize) -> Option<String> {
+    #[cfg(feature = "cuda")]
+    {
+        let bytes = cudarc::driver::CudaContext::new(number).and_then(|context| context.uuid()).ok()?.bytes;
+        let hex = String::from_iter(bytes.map(|byte| format!("{byte:02x}")));
+        Some(format!("GPU-{}", [0..8, 8..12, 12..16, 16..20, 20..32].map(|part| &hex[part]).join("-")))
+    }
+    #[cfg(not(feature = "cuda"))]
+    None
+}
+
 #[cfg(feature = "cuda")]
 fn unusable(error: candle_core::cuda::cudarc::driver::DriverError) -> crate::Error {
     crate::Error::Unsupported(format!(

@@ -18,7 +18,7 @@ pub use backend::Backend;
 pub use choice::{Pick, Scored};
 pub use cpu::{Cpu, Simd};
 pub use error::{Error, Result};
-pub use gpus::{gpu_count, gpu_has_bf16};
+pub use gpus::{gpu_count, gpu_has_bf16, gpu_uuid};
 pub use reference::Reference;
 pub use spec::{Activation, ConvSpec, Heads, ImageSpec, Jpeg, NormKind, Precision, Resampling, Workload};
 pub use step::{PAGE_TOKENS, Span, Step};

@@ -18,6 +18,13 @@ pub enum Device {
     Cuda(usize),
 }
 
+impl Device {
+    /// The name that NVIDIA's tools know a GPU by.
+    pub fn uuid(&self) -> Option<String> {
+        if let Self::Cuda(number) = self { forebay_kernels::gpu_uuid(*number) } else { None }
+    }
+}
+
 impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -158,6 +165,11 @@ macro_rules! with_backend {
         match ($runtime.device, $runtime.backend) {
             ($crate::Device::Cpu, $crate::BackendKind::Tuned) => {
                 let $backend = forebay_kernels::Cpu::new($runtime.simd, $runtime.precision)?;
+                $body
+            }
+            #[cfg(feature = "cuda")]
+            ($crate::Device::Cuda(number), $crate::BackendKind::Tuned) => {
+                let $backend = forebay_kernels::cuda::Cuda::new(number, $runtime.precision, Default::default())?;
                 $body
             }
             (device, _) => {

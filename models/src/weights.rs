@@ -6,42 +6,64 @@ use candle_core::safetensors::MmapedSafetensors;
 use candle_core::{DType, Device, Tensor};
 use forebay_kernels::{Activation, Backend, NormKind};
 
+use crate::random::RandomWeights;
 use crate::{Error, ModelFiles, Result};
 
 /// The safetensors files of one model, mapped while it loads.
 pub(crate) struct Weights {
-    tensors: MmapedSafetensors,
+    tensors: Tensors,
     folder: PathBuf,
+}
+
+enum Tensors {
+    Stored(MmapedSafetensors),
+    Random(RandomWeights),
 }
 
 impl Weights {
     pub(crate) fn open(files: &ModelFiles) -> Result<Self> {
+        if files.has_random_weights() {
+            return Ok(Self {
+                tensors: Tensors::Random(RandomWeights::new(files)?),
+                folder: files.folder().to_owned(),
+            });
+        }
         let paths = files.weight_files()?;
         #[allow(unsafe_code, reason = "mapping weights")]
         // SAFETY: a model's files are not rewritten while it loads; the hub cache only ever renames them into place.
         let tensors = unsafe { MmapedSafetensors::multi(&paths) }.map_err(|error| {
             Error::invalid(files.folder(), format!("the weights cannot be read ({}). Fetch them again.", cause(&error)))
         })?;
-        Ok(Self { tensors, folder: files.folder().to_owned() })
+        Ok(Self { tensors: Tensors::Stored(tensors), folder: files.folder().to_owned() })
     }
 
     pub(crate) fn has(&self, name: &str) -> bool {
-        self.tensors.get(name).is_ok()
+        match &self.tensors {
+            Tensors::Stored(tensors) => tensors.get(name).is_ok(),
+            Tensors::Random(random) => random.has(name),
+        }
     }
 
     pub(crate) fn shape(&self, name: &str) -> Result<Vec<usize>> {
-        let view = self.tensors.get(name).map_err(|_| self.invalid(format!("the weights have no tensor {name}")))?;
-        Ok(view.shape().to_vec())
+        let shape = match &self.tensors {
+            Tensors::Stored(tensors) => tensors.get(name).ok().map(|view| view.shape().to_vec()),
+            Tensors::Random(random) => random.outputs(name).map(|outputs| vec![outputs]),
+        };
+        shape.ok_or_else(|| self.invalid(format!("the weights have no tensor {name}")))
     }
 
     pub(crate) fn get(&self, name: &str, shape: &[usize]) -> Result<Tensor> {
+        let tensors = match &self.tensors {
+            Tensors::Stored(tensors) => tensors,
+            Tensors::Random(random) => return random.get(name, shape),
+        };
         let found = self.shape(name)?;
         if found != shape {
             return Err(
                 self.invalid(format!("tensor {name} has the shape {found:?}, but config.json implies {shape:?}"))
             );
         }
-        let tensor = self.tensors.load(name, &Device::Cpu)?;
+        let tensor = tensors.load(name, &Device::Cpu)?;
         match tensor.dtype() {
             DType::F32 | DType::BF16 => Ok(tensor),
             DType::F16 | DType::F64 => Ok(tensor.to_dtype(DType::F32)?),

@@ -40,6 +40,25 @@ pub(super) struct JobFlags {
     #[arg(long, value_name = "FILE", help_heading = OUTPUT)]
     stats: Option<PathBuf>,
 
+    #[command(flatten)]
+    model: ModelFlags,
+    /// The most data in flight, such as 2GB; the model is not counted [default: a quarter of the memory]
+    #[arg(long, value_name = "SIZE", value_parser = values::memory, help_heading = RUNNING)]
+    memory_limit: Option<usize>,
+    /// The folder for temporary files [default: the system's]
+    #[arg(long, value_name = "DIR", help_heading = RUNNING)]
+    spill_dir: Option<PathBuf>,
+    /// Stop when more rows than this have failed [default: stop when 1,000 in a row have]
+    #[arg(long, value_name = "N|P%", help_heading = RUNNING)]
+    max_errors: Option<MaxErrors>,
+    /// Keep finished answers in this folder, for later runs to reuse [default: beside OUT, until the job is done]
+    #[arg(long, value_name = "DIR", help_heading = RUNNING)]
+    journal: Option<PathBuf>,
+}
+
+/// Where and how the model runs.
+#[derive(clap::Args)]
+pub(super) struct ModelFlags {
     /// auto, cpu, cuda, or a list such as cuda:0,1
     #[arg(long, default_value = "auto", help_heading = RUNNING)]
     device: DeviceChoice,
@@ -58,31 +77,22 @@ pub(super) struct JobFlags {
     /// Rows that each actor works on at once [default: to suit the model and the device]
     #[arg(long, value_name = "N", value_parser = values::at_least_one, help_heading = RUNNING)]
     batch_size: Option<usize>,
-    /// The most data in flight, such as 2GB; the model is not counted [default: a quarter of the memory]
-    #[arg(long, value_name = "SIZE", value_parser = values::memory, help_heading = RUNNING)]
-    memory_limit: Option<usize>,
-    /// The folder for temporary files [default: the system's]
-    #[arg(long, value_name = "DIR", help_heading = RUNNING)]
-    spill_dir: Option<PathBuf>,
-    /// Stop when more rows than this have failed [default: stop when 1,000 in a row have]
-    #[arg(long, value_name = "N|P%", help_heading = RUNNING)]
-    max_errors: Option<MaxErrors>,
-    /// Keep finished answers in this folder, for later runs to reuse [default: beside OUT, until the job is done]
-    #[arg(long, value_name = "DIR", help_heading = RUNNING)]
-    journal: Option<PathBuf>,
+}
+
+impl ModelFlags {
+    pub(super) fn options(&self) -> ModelOptions {
+        let Self { backend, simd, actors, batch_size, .. } = *self;
+        let (device, precision) = (self.device.clone(), self.precision.into());
+        ModelOptions { device, precision, backend, simd, actors, batch_size, ..ModelOptions::default() }
+    }
 }
 
 impl JobFlags {
     pub(super) fn model_options(&self) -> ModelOptions {
         ModelOptions {
-            device: self.device.clone(),
-            precision: self.precision.into(),
-            backend: self.backend,
-            simd: self.simd,
-            actors: self.actors,
-            batch_size: self.batch_size,
             prefix: self.prefix.clone().unwrap_or_default(),
             max_errors: self.max_errors,
+            ..self.model.options()
         }
     }
 
@@ -113,6 +123,7 @@ impl JobFlags {
             spill_dir: self.spill_dir,
             journal: self.journal,
             stats: self.stats,
+            stages_in_turn: false,
             observer: Some(Arc::new(move |progress| observer.show(progress))),
             cancel: signals.watch()?,
         };

@@ -1,5 +1,6 @@
 //! Flags in; progress, a summary and an exit code out. Each command builds a `Dataset` and runs it.
 
+mod bench;
 mod classify;
 mod generate;
 mod job;
@@ -44,6 +45,7 @@ enum Command {
     Classify(classify::Arguments),
     Generate(generate::Arguments),
     Pull(pull::Arguments),
+    Bench(bench::Arguments),
 }
 
 pub(crate) fn main() -> ExitCode {
@@ -54,6 +56,7 @@ pub(crate) fn main() -> ExitCode {
         Command::Classify(arguments) => arguments.run(&reporter, &signals),
         Command::Generate(arguments) => arguments.run(&reporter, &signals),
         Command::Pull(arguments) => arguments.run(&reporter),
+        Command::Bench(arguments) => arguments.run(&reporter, &signals),
     };
     match outcome {
         Ok(code) => code,

@@ -76,6 +76,7 @@ impl Job {
                 prepare_threads: cores,
                 max_errors: operator.model.options().max_errors,
                 most_rows: plan.most_rows(operator),
+                in_turn: options.stages_in_turn,
                 journal: options.cancel.race(move || journal::open(&folder, &fingerprint, &temporary))?,
                 meter: Arc::clone(&operator.meter),
             };

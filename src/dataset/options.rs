@@ -28,6 +28,9 @@ pub struct RunOptions {
     pub journal: Option<PathBuf>,
     /// A file to write the run's [`Stats`] to, as JSON.
     pub stats: Option<PathBuf>,
+    /// Prepares every row before the model takes any, so that each stage can be timed alone. All the rows are then
+    /// in memory at once, whatever the limit.
+    pub stages_in_turn: bool,
     /// Receives the run's progress.
     pub observer: Option<Observer>,
     /// Stops the run from another thread.
@@ -35,13 +38,13 @@ pub struct RunOptions {
 }
 
 impl RunOptions {
-    pub(super) fn tell(&self, progress: Progress<'_>) {
+    pub(crate) fn tell(&self, progress: Progress<'_>) {
         if let Some(observer) = &self.observer {
             observer(progress);
         }
     }
 
-    pub(super) fn temporary_folder(&self) -> PathBuf {
+    pub(crate) fn temporary_folder(&self) -> PathBuf {
         self.spill_dir.clone().unwrap_or_else(std::env::temp_dir)
     }
 }

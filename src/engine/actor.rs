@@ -30,7 +30,7 @@ pub trait Actor<I, A>: Send {
     fn is_idle(&self) -> bool;
 }
 
-/// An actor made from a function that answers a whole batch, in order.
+/// An actor made from a function that gives each row of a batch, in order, its answer or the reason for none.
 pub struct Batcher<I, F> {
     batch_size: usize,
     ids: Vec<u64>,
@@ -45,7 +45,7 @@ impl<I, F> Batcher<I, F> {
     }
 }
 
-impl<I: Send, A, F: FnMut(&[I]) -> Result<Vec<A>> + Send> Actor<I, A> for Batcher<I, F> {
+impl<I: Send, A, F: FnMut(&[I]) -> Result<Vec<Result<A, String>>> + Send> Actor<I, A> for Batcher<I, F> {
     fn room(&self) -> usize {
         self.batch_size - self.ids.len()
     }
@@ -58,7 +58,7 @@ impl<I: Send, A, F: FnMut(&[I]) -> Result<Vec<A>> + Send> Actor<I, A> for Batche
     fn step(&mut self) -> Result<Vec<Finished<A>>> {
         let answers = (self.answer)(&self.inputs)?;
         self.inputs.clear();
-        Ok(self.ids.drain(..).zip(answers.into_iter().map(Ok)).collect())
+        Ok(self.ids.drain(..).zip(answers).collect())
     }
 
     fn is_idle(&self) -> bool {

@@ -13,6 +13,7 @@ use arrow::datatypes::SchemaRef;
 use crossbeam_channel::{Receiver, Sender};
 use futures::stream::BoxStream;
 use futures::{FutureExt, Stream};
+use tokio::sync::Semaphore;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::collect::{Collector, Event, Reorder};
@@ -67,6 +68,8 @@ pub(crate) struct Settings {
     pub(crate) max_errors: Option<MaxErrors>,
     /// An upper bound on the input's rows, if one is known.
     pub(crate) most_rows: Option<u64>,
+    /// Whether the actors wait until every row is prepared. Nothing then bounds memory but the input.
+    pub(crate) in_turn: bool,
     pub(crate) journal: (journal::Reader, journal::Writer),
     pub(crate) meter: Arc<Meter>,
 }
@@ -79,6 +82,8 @@ pub(super) struct Limit {
 }
 
 impl Limit {
+    const NONE: Self = Self { bytes: Semaphore::MAX_PERMITS, rows: Semaphore::MAX_PERMITS };
+
     /// What a row of this size counts for. A row larger than the limit counts for all of it, and so is alone.
     pub(super) fn charge(self, bytes: usize) -> usize {
         bytes.max(self.bytes / self.rows).clamp(1, self.bytes)
@@ -122,7 +127,7 @@ fn start<T: Task>(
     Columns { reads, output: schema }: Columns,
     settings: Settings,
 ) -> Result<Running> {
-    let Settings { name, memory, prepare_threads, max_errors, most_rows, journal, meter } = settings;
+    let Settings { name, memory, prepare_threads, max_errors, most_rows, in_turn, journal, meter } = settings;
     if actors.is_empty() {
         return Err(Error::Invalid(format!("{name}: a model needs at least one actor")));
     }
@@ -130,11 +135,14 @@ fn start<T: Task>(
     // enough for short answers to keep the actors full while the longest one is written.
     let room: usize = actors.iter().map(|actor| actor.room().max(1)).sum();
     let sixteenth = (memory / 16).max(1);
-    let limits = Limits {
+    let mut limits = Limits {
         window: Limit { bytes: (4 * sixteenth).min(256 << 20), rows: (64 * room).max(2048) },
         prepared: Limit { bytes: 3 * sixteenth, rows: 2 * room },
         bytes_in_hand: (sixteenth / prepare_threads).min(256 << 10),
     };
+    if in_turn {
+        (limits.window, limits.prepared) = (Limit::NONE, Limit::NONE);
+    }
     let (events, inbox) = crossbeam_channel::unbounded();
     let (finished_before, journal) = journal;
     let shared = Arc::new(Shared {
@@ -188,7 +196,13 @@ fn start<T: Task>(
     type Work<T> = Box<dyn FnOnce(&Shared<T>, Clock) -> Result<()> + Send>;
     let preparers = (0..prepare_threads).map(|_| (&prepare_stage, Box::new(prepare::run) as Work<T>));
     let actors = actors.into_iter().map(|actor| {
-        (&actor_stage, Box::new(move |shared: &Shared<T>, clock| actor::run(shared, actor, clock)) as Work<T>)
+        let work = move |shared: &Shared<T>, clock| {
+            if in_turn {
+                shared.prepared.wait_for_producers();
+            }
+            actor::run(shared, actor, clock)
+        };
+        (&actor_stage, Box::new(work) as Work<T>)
     });
     for (stage, work) in preparers.chain(actors) {
         let (shared, own_stage, alive) = (Arc::clone(&shared), Arc::clone(stage), alive.clone());

@@ -74,12 +74,19 @@ impl<T> Queue<T> {
     /// Says that one producer has pushed its last item.
     pub(super) fn finish(&self) {
         self.update(|state| state.producers -= 1);
+        self.drained.notify_all();
     }
 
     /// Makes every present and future call fail with [`Error::Cancelled`].
     pub(super) fn abort(&self) {
         self.update(|state| state.aborted = true);
         self.drained.notify_all();
+    }
+
+    /// Waits until every producer has finished, or the queue is aborted.
+    pub(super) fn wait_for_producers(&self) {
+        let unfinished = |state: &mut State<T>| !state.aborted && state.producers > 0;
+        drop(self.drained.wait_while(lock(&self.state), unfinished));
     }
 
     /// Takes up to `most` items without waiting.

@@ -104,7 +104,7 @@ impl Script {
                 return Box::new(Continuous { script, batch_size, rows: Vec::new() });
             }
             Box::new(Batcher::new(batch_size, move |rows: &[Input]| {
-                rows.iter().map(|row| script.answer(row)).collect()
+                rows.iter().map(|row| script.answer(row).map(Ok)).collect()
             }))
         };
         Pool::new(self.clone(), self.actors.iter().map(actor).collect(), format!("script {}", self.seed))

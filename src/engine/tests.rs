@@ -50,6 +50,7 @@ impl Bench {
             prepare_threads: self.prepare_threads,
             max_errors: None,
             most_rows: None,
+            in_turn: false,
             journal: journal::open(&folder.join("journal"), &pool.fingerprint, folder).unwrap(),
             meter: Arc::clone(&self.meter),
         };
@@ -155,7 +156,7 @@ fn an_error_or_a_panic_in_the_input_stops_the_job() {
 
 #[test]
 fn an_actor_that_loses_a_row_is_an_error_and_not_a_hang() {
-    let forgetful = Batcher::new(4, |rows: &[Input]| Ok(vec![0; rows.len() - 1]));
+    let forgetful = Batcher::new(4, |rows: &[Input]| Ok(vec![Ok(0); rows.len() - 1]));
     let pool = Pool::new(Script::plain(), vec![Box::new(forgetful)], String::new());
     let error = run(pool, rows(&[10], 0), tempdir().unwrap().path()).unwrap_err();
     assert!(error.to_string().contains("lost a row"), "{error}");
@@ -183,13 +184,13 @@ fn one_stuck_row_holds_the_reader_back_while_the_rows_behind_it_are_journalled()
         let (caught, stuck) = mpsc::channel();
         let slow = Batcher::new(1, move |_: &[Input]| {
             caught.send(()).unwrap();
-            gate.recv().map(|()| vec![0]).map_err(|_| Error::Cancelled)
+            gate.recv().map(|()| vec![Ok(0)]).map_err(|_| Error::Cancelled)
         });
         // The quick actor waits for the slow one to take a row, so that it cannot do them all.
         let mut stuck = Some(stuck);
         let quick = Batcher::new(1, move |_: &[Input]| {
             stuck.take().inspect(|stuck| stuck.recv().unwrap());
-            Ok(vec![0])
+            Ok(vec![Ok(0)])
         });
         let pool = Pool::new(script.clone(), vec![Box::new(slow), Box::new(quick)], "stuck".into());
         let running = bench.start(pool, rows(&[100_000], 0), folder.path());
@@ -201,7 +202,7 @@ fn one_stuck_row_holds_the_reader_back_while_the_rows_behind_it_are_journalled()
         assert_eq!(script.probe.prepared.load(SeqCst), 2048);
 
         let again = Script::plain();
-        let quick = Batcher::new(8, |rows: &[Input]| Ok(vec![0; rows.len()]));
+        let quick = Batcher::new(8, |rows: &[Input]| Ok(vec![Ok(0); rows.len()]));
         run(Pool::new(again.clone(), vec![Box::new(quick)], "stuck".into()), rows(&[2048], 0), folder.path()).unwrap();
         assert_eq!(again.probe.prepared.load(SeqCst), 1);
     });

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Float32Array, Int64Array, ListArray, StringArray, StructArray};
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema};
-use forebay_models::{Classifier, Pixels};
+use forebay_models::{Classifier, Offload, Photo, Scored};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -63,19 +63,23 @@ impl Model for Classify {
         let labels = classifiers[0].labels().to_vec();
         let top_k = self.top_k.min(labels.len());
 
-        let mut actors: Vec<Box<dyn Actor<Pixels, Guesses>>> = Vec::new();
+        let (mut actors, mut in_flight) = (Vec::<Box<dyn Actor<Photo, Guesses>>>::new(), 0);
         for classifier in &classifiers {
             let count = self.options.actors.unwrap_or_else(|| classifier.default_actors());
             let batch_size = self.options.batch_size.unwrap_or_else(|| classifier.default_batch_size());
             for _ in 0..count {
                 let mut actor = classifier.actor(batch_size, count)?;
-                actors.push(Box::new(Batcher::new(batch_size, move |photos: &[Pixels]| {
-                    let scored = actor.classify(&Vec::from_iter(photos), top_k)?;
-                    Ok(scored.iter().map(|row| row.iter().map(|guess| (guess.id, guess.score)).collect()).collect())
+                actors.push(Box::new(Batcher::new(batch_size, move |photos: &[Photo]| {
+                    let guesses = |row: Vec<Scored>| row.iter().map(|guess| (guess.id, guess.score)).collect();
+                    let rows = actor.classify_photos(photos, top_k)?.into_iter();
+                    Ok(rows.map(|row| row.map(guesses).map_err(|bad| bad.0)).collect())
                 })));
+                in_flight = batch_size.saturating_add(in_flight);
             }
         }
-        let photos = Photos::new(classifiers[0].preprocessor().clone(), placement.precision());
+        // While the GPUs keep up, that is about half of each batch. Once rows queue for them, it is a smaller share.
+        let offload = Offload::new(if classifiers.iter().all(Classifier::decodes_jpeg) { in_flight / 2 } else { 0 });
+        let photos = Photos::new(classifiers[0].preprocessor().clone(), placement.precision(), offload);
         let task = Labelling { photos, labels, top_k, lists_guesses: self.top_k > 1 };
         placement.pool(task, actors, json!({ "task": "classify", "top_k": top_k }))
     }
@@ -113,19 +117,19 @@ impl Labelling {
 }
 
 impl Task for Labelling {
-    type Input = Pixels;
+    type Input = Photo;
     type Answer = Guesses;
 
     fn identify(&self, row: Row<'_>, identity: &mut Vec<u8>) -> Result<(), RowError> {
         Photos::identify(row, identity)
     }
 
-    fn prepare(&self, row: Row<'_>, scratch: &Scratch) -> Result<Pixels, RowError> {
-        self.photos.pixels(row, scratch)
+    fn prepare(&self, row: Row<'_>, scratch: &Scratch) -> Result<Photo, RowError> {
+        self.photos.prepare(row, scratch)
     }
 
-    fn input_bytes(&self, pixels: &Pixels) -> usize {
-        pixels.rgb.capacity()
+    fn input_bytes(&self, photo: &Photo) -> usize {
+        photo.bytes()
     }
 
     fn answer_bytes(&self) -> usize {

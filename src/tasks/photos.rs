@@ -1,8 +1,8 @@
-//! From a cell that holds a photo's path or bytes to a model's pixels.
+//! From a cell that holds a photo's path or bytes to a model's pixels, or to a JPEG file that its GPU will decode.
 
 use arrow::array::{Array, AsArray, downcast_dictionary_array};
 use arrow::datatypes::{DataType, Schema};
-use forebay_models::{BadRow, Fidelity, Pixels, Precision, Preprocessor};
+use forebay_models::{BadRow, Fidelity, Offload, Photo, Precision, Preprocessor};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::engine::{Row, RowError, Scratch};
@@ -72,12 +72,14 @@ impl<'a> Cell<'a> {
 pub(super) struct Photos {
     preprocessor: Preprocessor,
     fidelity: Fidelity,
+    offload: Offload,
 }
 
 impl Photos {
     /// Below f32, the model's own rounding outweighs that of decoding a large JPEG at reduced scale.
-    pub(super) fn new(preprocessor: Preprocessor, precision: Precision) -> Self {
-        Self { preprocessor, fidelity: if precision == Precision::F32 { Fidelity::Exact } else { Fidelity::Fast } }
+    pub(super) fn new(preprocessor: Preprocessor, precision: Precision, offload: Offload) -> Self {
+        let fidelity = if precision == Precision::F32 { Fidelity::Exact } else { Fidelity::Fast };
+        Self { preprocessor, fidelity, offload }
     }
 
     /// A file is known by its path, size and modification time, so a finished photo is not read again.
@@ -94,7 +96,7 @@ impl Photos {
         Ok(())
     }
 
-    pub(super) fn pixels(&self, row: Row<'_>, scratch: &Scratch) -> Result<Pixels, RowError> {
+    pub(super) fn prepare(&self, row: Row<'_>, scratch: &Scratch) -> Result<Photo, RowError> {
         match Cell::of(row)? {
             Cell::Path(path) => {
                 let size = photo::version(path).map_err(unreadable(path))?.size;
@@ -106,9 +108,12 @@ impl Photos {
         }
     }
 
-    fn decode(&self, bytes: &[u8], scratch: &Scratch) -> Result<Pixels, BadRow> {
+    fn decode(&self, bytes: &[u8], scratch: &Scratch) -> Result<Photo, BadRow> {
+        if let Some(photo) = self.offload.take(&self.preprocessor, bytes) {
+            return Ok(photo);
+        }
         let _picture = scratch.decode.reserve(self.preprocessor.working_bytes(bytes, self.fidelity));
-        self.preprocessor.prepare(bytes, self.fidelity)
+        self.preprocessor.prepare(bytes, self.fidelity).map(Photo::Pixels)
     }
 }
 

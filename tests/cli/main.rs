@@ -1,5 +1,6 @@
 //! Tests that run the `forebay` binary in a temporary folder. They are one test binary, as each links DataFusion.
 
+mod bench;
 mod classify;
 mod generate;
 mod input;

@@ -37,14 +37,10 @@ pub struct State {
     pub capacity: usize,
     /// Whether cuDNN has no plan for anything.
     pub lacks_cudnn: bool,
-    /// Whether nvJPEG fails every batch.
-    pub refuses_jpegs: bool,
     /// The start of the name of a kernel that does nothing.
     pub broken_kernel: Option<&'static str>,
     /// The bytes that are allocated.
     pub used: usize,
-    /// The most that ever were.
-    pub peak: usize,
     /// The allocations that found no room.
     pub refusals: usize,
     /// The times that a graph was launched.
@@ -150,7 +146,6 @@ impl Device for Stream {
             return Err(Error::OutOfMemory);
         }
         state.used += bytes;
-        state.peak = state.peak.max(state.used);
         Ok(Arc::new(Allocation(Guarded::new(bytes), self.gpu.clone())))
     }
 
@@ -205,7 +200,7 @@ impl Device for Stream {
         for &Decode { file, width, height, out } in jpegs {
             let options = DecoderOptions::default().set_strict_mode(true);
             let rgb = JpegDecoder::new_with_options(ZCursor::new(file), options).decode().ok();
-            let rgb = rgb.filter(|rgb| rgb.len() == 3 * width * height && !self.gpu.state().refuses_jpegs);
+            let rgb = rgb.filter(|rgb| rgb.len() == 3 * width * height);
             self.push(Work::Upload(out, rgb.ok_or(Error::Jpeg)?))?;
         }
         self.gpu.state().decoded += jpegs.len();

@@ -45,6 +45,15 @@ impl Count {
         Self { real, padded: padded(real) }
     }
 
+    /// Images have fewer sizes than rows, since cuDNN may compile a kernel for each size of each layer. A batch is
+    /// short of its full size only when the GPU has time to spare.
+    pub(super) fn of_images(real: usize) -> Self {
+        Self {
+            real,
+            padded: [1, 4, 16, 32].into_iter().find(|&size| size >= real).unwrap_or(real.next_multiple_of(64)),
+        }
+    }
+
     pub(super) fn times(self, factor: usize) -> Self {
         Self { real: self.real * factor, padded: self.padded * factor }
     }

@@ -14,7 +14,7 @@ pub(super) fn load(
 ) -> Result<()> {
     let image_len = spec.height * spec.width * 3;
     assert!(images.iter().all(|image| image.len() == image_len), "each image has the model's size");
-    queue.shape_maps(out, Count::new(count), [spec.height, spec.width, 3])?;
+    queue.shape_maps(out, Count::of_images(count), [spec.height, spec.width, 3])?;
     queue.reserve(&mut scratch.bytes, out.len())?;
     queue.upload(&mut scratch.bytes, images)?;
     let kernel = queue.kernel("normalise", image_len);

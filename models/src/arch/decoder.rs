@@ -1,6 +1,6 @@
 //! The one decoder: Llama, SmolLM2, Mistral, Qwen2 (which adds biases) and Qwen3 (which normalises each head).
 
-use forebay_kernels::{Activation, Backend, NormKind, Pick, Step};
+use forebay_kernels::{Activation, Backend, NormKind, Pick, Step, Workload};
 use rayon::prelude::*;
 
 use super::decoder_config::Config;
@@ -33,6 +33,13 @@ pub(crate) struct State<B: Backend> {
     step: B::Step,
     tokens: B::Indices,
     buffers: Buffers<B>,
+}
+
+impl<B: Backend> State<B> {
+    /// Frees all but the cache.
+    pub(crate) fn release(&mut self) {
+        (self.step, self.tokens, self.buffers) = Default::default();
+    }
 }
 
 impl<B: Backend> Decoder<B> {
@@ -81,6 +88,10 @@ impl<B: Backend> Decoder<B> {
     /// The most tokens in one sequence.
     pub(crate) fn context(&self) -> usize {
         self.config.context
+    }
+
+    pub(crate) fn workload(&self) -> Workload {
+        Workload::Decoder(self.config.heads)
     }
 
     pub(crate) fn vocab_size(&self) -> usize {

@@ -6,7 +6,7 @@ pub(crate) mod resnet;
 mod transformer;
 pub(crate) mod vit;
 
-use forebay_kernels::Backend;
+use forebay_kernels::{Backend, Workload};
 
 use crate::Result;
 
@@ -14,6 +14,8 @@ use crate::Result;
 pub(crate) trait ImageNetwork<B: Backend>: Send + Sync + 'static {
     /// One actor's activations.
     type Buffers: Default + Send;
+
+    fn workload(&self) -> Workload;
 
     fn forward(
         &self,

@@ -3,7 +3,7 @@
 //! Depths and widths come from the weights. Batch normalisation is folded into the convolution before it.
 
 use candle_core::DType;
-use forebay_kernels::{Activation, Backend, ConvSpec};
+use forebay_kernels::{Activation, Backend, ConvSpec, Workload};
 use rayon::prelude::*;
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -43,7 +43,7 @@ impl Naming {
         (format!("{prefix}.convolution"), format!("{prefix}.normalization"))
     }
 
-    fn stem(self) -> Names {
+    pub(crate) fn stem(self) -> Names {
         match self {
             Self::Transformers => Self::pair("resnet.embedder.embedder".into()),
             Self::Timm => ("conv1".into(), "bn1".into()),
@@ -51,7 +51,7 @@ impl Naming {
     }
 
     /// The convolution `index` of a block, or its shortcut.
-    fn conv(self, stage: usize, block: usize, index: Option<usize>) -> Names {
+    pub(crate) fn conv(self, stage: usize, block: usize, index: Option<usize>) -> Names {
         let (theirs, timm) =
             (format!("resnet.encoder.stages.{stage}.layers.{block}"), format!("layer{}.{block}", stage + 1));
         match (self, index) {
@@ -185,6 +185,10 @@ impl<B: Backend> Default for Buffers<B> {
 
 impl<B: Backend> ImageNetwork<B> for ResNet<B> {
     type Buffers = Buffers<B>;
+
+    fn workload(&self) -> Workload {
+        Workload::Convolutions
+    }
 
     fn forward(
         &self,

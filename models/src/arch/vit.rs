@@ -1,7 +1,7 @@
 //! The vision transformer, which labels a photo from its class token.
 
 use candle_core::{DType, Tensor};
-use forebay_kernels::{Activation, Backend, ConvSpec, Heads, ImageSpec, NormKind};
+use forebay_kernels::{Activation, Backend, ConvSpec, Heads, ImageSpec, NormKind, Workload};
 use rayon::prelude::*;
 use serde::Deserialize;
 
@@ -101,6 +101,10 @@ impl<B: Backend> Vit<B> {
 
 impl<B: Backend> ImageNetwork<B> for Vit<B> {
     type Buffers = (B::Maps, Buffers<B>);
+
+    fn workload(&self) -> Workload {
+        Workload::Encoder(self.heads)
+    }
 
     fn forward(
         &self,

@@ -4,12 +4,12 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use forebay_kernels::{Backend, PAGE_TOKENS};
+use forebay_kernels::{Backend, Error::OutOfMemory, PAGE_TOKENS};
 
 use super::decoding::{Answer, Rules};
 use super::scheduler::{LOOKAHEAD, Row, Scheduler};
 use crate::arch::decoder::{Batch, Decoder, State};
-use crate::{BadRow, Result};
+use crate::{BadRow, Error, Result};
 
 /// One worker of a [`Generator`](super::Generator), with a KV cache of its own.
 pub trait GeneratorActor: Send {
@@ -29,6 +29,8 @@ pub trait GeneratorActor: Send {
 /// The sizes of an actor's cache and steps.
 pub(super) struct Limits {
     pub(super) pages: usize,
+    /// Whether the cache may be smaller, if the device has no room for it.
+    pub(super) may_shrink: bool,
     pub(super) rows: usize,
     pub(super) step_tokens: usize,
 }
@@ -47,8 +49,17 @@ pub(super) struct Actor<B: Backend> {
 }
 
 impl<B: Backend> Actor<B> {
-    pub(super) fn new(decoder: Arc<Decoder<B>>, backend: B, rules: Rules, limits: Limits) -> Result<Self> {
-        let state = decoder.state(&backend, limits.pages)?;
+    pub(super) fn new(decoder: Arc<Decoder<B>>, mut backend: B, rules: Rules, mut limits: Limits) -> Result<Self> {
+        backend.check(decoder.workload())?;
+        let state = loop {
+            match decoder.state(&backend, limits.pages) {
+                Err(Error::Kernel(OutOfMemory)) if limits.may_shrink && limits.pages > 1 => limits.pages /= 2,
+                Err(Error::Kernel(OutOfMemory)) if !limits.may_shrink => {
+                    return Err(Error::Settings("the GPU has no room for this --kv-cache for each actor.".into()));
+                }
+                state => break state?,
+            }
+        };
         let scheduler = Scheduler::new(limits.pages, limits.rows, limits.step_tokens);
         let (batch, twins, ended) = Default::default();
         Ok(Self { decoder, backend, state, rules, limits, scheduler, batch, twins, ended })
@@ -96,7 +107,15 @@ impl<B: Backend> GeneratorActor for Actor<B> {
     fn step(&mut self) -> Result<Vec<(u64, Result<Answer, BadRow>)>> {
         if self.scheduler.len() > 0 {
             let picks = Vec::from_iter(self.scheduler.plan(&mut self.batch).map(|row| self.rules.pick(row)));
-            let tokens = self.decoder.forward(&mut self.backend, &mut self.state, &self.batch, &picks)?;
+            let tokens = match self.decoder.forward(&mut self.backend, &mut self.state, &self.batch, &picks) {
+                Err(Error::Kernel(OutOfMemory)) if self.batch.tokens.len() > 1 => {
+                    self.scheduler.halve(self.batch.tokens.len(), self.limits.pages);
+                    self.state.release();
+                    self.backend.release_scratch()?;
+                    return Ok(Vec::new());
+                }
+                tokens => tokens?,
+            };
             for (row, answer) in self.scheduler.advance(&tokens, |row| self.rules.answer(row).transpose()) {
                 let twins = self.twins.remove(&row.prompt).unwrap_or_default();
                 self.ended.extend(twins.into_iter().map(|id| (id, answer.clone())));

@@ -74,6 +74,10 @@ pub(super) fn end_tokens(files: &ModelFiles, tokenizer: &Tokenizer) -> Result<Ve
     struct Config {
         eos_token_id: Option<Ids>,
     }
+    if files.has_random_weights() {
+        // Every answer then has the same length, which a benchmark needs.
+        return Ok(Vec::new());
+    }
     let listed = |file| Ok::<_, Error>(files.optional_json::<Config>(file)?.and_then(|config| config.eos_token_id));
     let mut tokens = match listed("generation_config.json")?.or(listed("config.json")?) {
         Some(Ids::One(id)) => vec![id],

@@ -10,7 +10,7 @@ mod tree;
 
 use std::sync::Arc;
 
-use forebay_kernels::Backend;
+use forebay_kernels::{Backend, PAGE_TOKENS};
 
 pub use self::actor::GeneratorActor;
 use self::actor::{Actor, Limits};
@@ -21,16 +21,22 @@ use crate::arch::decoder::Decoder;
 use crate::runtime::with_backend;
 use crate::{Device, Error, ModelFiles, Result, Runtime, Tokenizer};
 
-/// The default KV cache of a device, which its actors share out.
+/// The default KV cache of a device that has no memory of its own to measure. Its actors share it out.
 const DEFAULT_CACHE_BYTES: usize = 2 << 30;
 /// By default, each actor's cache holds at least one row of this many tokens, if the model can.
 const DEFAULT_ROW_TOKENS: usize = 8192;
+
+/// A GPU's actor runs as many rows as its cache has this many tokens for, within these bounds.
+const GPU_ROW_TOKENS: usize = 128;
+const GPU_ROWS: (usize, usize) = (64, 4096);
 
 /// A text model on one device.
 pub struct Generator {
     model: Box<dyn Spawn>,
     tokenizer: Arc<Tokenizer>,
     end_tokens: Vec<u32>,
+    /// The pages that fit in two thirds of a GPU's free memory. The rest is for activations.
+    device_pages: Option<usize>,
     runtime: Runtime,
 }
 
@@ -48,12 +54,16 @@ pub struct Capacity {
 impl Generator {
     /// Loads the model in `files` onto the runtime's device.
     pub fn load(files: &ModelFiles, runtime: &Runtime) -> Result<Self> {
-        let model = || -> Result<Box<dyn Spawn>> {
-            Ok(with_backend!(runtime, backend => Box::new((Arc::new(Decoder::load(&backend, files)?), backend))))
-        };
-        let (model, tokenizer) = rayon::join(model, || Tokenizer::from_files(files));
-        let (model, tokenizer) = (model?, Arc::new(tokenizer?));
-        Ok(Self { model, end_tokens: decoding::end_tokens(files, &tokenizer)?, tokenizer, runtime: *runtime })
+        with_backend!(runtime, backend => Self::load_on(backend, files, runtime))
+    }
+
+    /// The same, with `backend` in place of the runtime's own.
+    pub fn load_on(backend: impl Backend, files: &ModelFiles, runtime: &Runtime) -> Result<Self> {
+        let (decoder, tokenizer) = rayon::join(|| Decoder::load(&backend, files), || Tokenizer::from_files(files));
+        let (decoder, tokenizer) = (Arc::new(decoder?), Arc::new(tokenizer?));
+        let device_pages = backend.free_bytes()?.map(|free| (free / 3 * 2 / decoder.page_bytes(&backend)).max(1));
+        let (model, end_tokens) = (Box::new((decoder, backend)), decoding::end_tokens(files, &tokenizer)?);
+        Ok(Self { model, tokenizer, end_tokens, device_pages, runtime: *runtime })
     }
 
     /// The model's tokenizer.
@@ -61,15 +71,20 @@ impl Generator {
         &self.tokenizer
     }
 
-    /// One actor uses the whole device, so that each weight is read once for all its rows.
+    /// One actor uses a whole CPU, so that each weight is read once for all its rows. A GPU has two, so that it runs
+    /// the step of one while the other plans its next.
     pub fn default_actors(&self) -> usize {
-        1
+        if self.device_pages.is_some() { 2 } else { 1 }
     }
 
     /// The rows that an actor should run at once.
     pub fn default_batch_size(&self) -> usize {
-        // On a CPU, more rows than keep its cores busy only take more memory.
-        if self.runtime.device == Device::Cpu { (64 * self.runtime.cores).clamp(96, 512) } else { 256 }
+        match self.device_pages {
+            Some(pages) => (pages / self.default_actors() * PAGE_TOKENS / GPU_ROW_TOKENS).clamp(GPU_ROWS.0, GPU_ROWS.1),
+            // On a CPU, more rows than keep its cores busy only take more memory.
+            None if self.runtime.device == Device::Cpu => (64 * self.runtime.cores).clamp(96, 512),
+            None => 256,
+        }
     }
 
     /// A new actor.
@@ -89,15 +104,25 @@ impl<B: Backend> Spawn for (Arc<Decoder<B>>, B) {
         let rules = Rules::new(decoding, decoder.context(), generator.tokenizer.clone(), generator.end_tokens.clone())?;
         let (page_bytes, threads) = (decoder.page_bytes(backend), runtime.threads(capacity.actors));
         let (rows, one_row) = (capacity.rows.max(1), pages_for(decoder.context().min(DEFAULT_ROW_TOKENS)));
-        let default_pages = (DEFAULT_CACHE_BYTES / capacity.actors.max(1) / page_bytes).max(one_row);
+        let share = |pages: usize| pages / capacity.actors.max(1);
+        let default_pages = match generator.device_pages {
+            Some(pages) => share(pages).max(1),
+            None => share(DEFAULT_CACHE_BYTES / page_bytes).max(one_row),
+        };
         let pages = capacity.cache_bytes.map_or(default_pages, |bytes| bytes / page_bytes);
         if pages == 0 {
             return Err(Error::Settings(format!("--kv-cache is too small: one page takes {page_bytes} bytes.")));
         }
         // No job can fill more than a whole context for each row, and another for prefixes.
         let pages = pages.min(rows.saturating_add(1).saturating_mul(pages_for(decoder.context())));
-        let prefill = if runtime.device == Device::Cpu { (256 * threads).min(2048) } else { 4096 };
-        let limits = Limits { pages, rows, step_tokens: rows.saturating_add(prefill) };
+        let prefill =
+            if runtime.device == Device::Cpu { (256 * threads).min(2048) } else { (2 * rows).clamp(4096, 8192) };
+        let limits = Limits {
+            pages,
+            may_shrink: capacity.cache_bytes.is_none(),
+            rows,
+            step_tokens: rows.saturating_add(prefill),
+        };
         Ok(Box::new(Actor::new(decoder.clone(), backend.fork(threads)?, rules, limits)?))
     }
 }

@@ -104,6 +104,16 @@ impl Scheduler {
         finished
     }
 
+    /// Gives up the planned step of `tokens` tokens, and halves later ones. Every row starts again on an empty cache
+    /// of `pages` pages, with the tokens that it has.
+    pub(super) fn halve(&mut self, tokens: usize, pages: usize) {
+        (self.max_rows, self.max_tokens) = (self.order.len().div_ceil(2), tokens.div_ceil(2));
+        for leaf in self.order.drain(..).rev() {
+            self.waiting.push_front(self.running.remove(&leaf).expect("it was running"));
+        }
+        self.tree = Tree::new(pages);
+    }
+
     fn has_room(&self) -> bool {
         self.order.is_empty() || (self.order.len() < self.max_rows && self.tree.pending() < self.max_tokens)
     }

@@ -13,7 +13,7 @@ use super::fetch::{Wanted, find};
 use super::name::is_plain_path;
 use super::settings::Settings;
 use super::{Download, HubError};
-use crate::{Error, Result};
+use crate::{Error, Result, random};
 
 /// Every file but the weights that can change a model's answers. A model has only some of them.
 pub(super) const SETTINGS_FILES: [&str; 7] = [
@@ -35,12 +35,19 @@ pub struct ModelFiles {
     folder: PathBuf,
     /// Set for a model from the hub.
     commit: Option<String>,
+    /// Set for a model with random weights: the text of the files that it has in place of a folder's.
+    random: Option<HashMap<&'static str, String>>,
 }
 
 impl ModelFiles {
     /// Finds `model`: a folder, a Hugging Face name, or `NAME@REVISION`. Blocks while it downloads
-    /// what the cache lacks; a cached model causes no traffic.
+    /// what the cache lacks; a cached model causes no traffic. `random:NAME` is a model with random weights.
     pub fn locate(model: &str, progress: &(dyn Fn(Download) + Sync)) -> Result<Self> {
+        if let Some(shape) = model.strip_prefix(random::PREFIX) {
+            let files = random::files(shape)?;
+            let folder = if files.is_empty() { shape } else { model }.into();
+            return Ok(Self { name: model.into(), folder, commit: None, random: Some(files) });
+        }
         find(model, Wanted::Any, &Settings::from_env(), progress)
     }
 
@@ -50,7 +57,7 @@ impl ModelFiles {
     }
 
     pub(super) fn in_folder(name: &str, folder: PathBuf) -> Result<Self> {
-        let files = Self { name: name.into(), folder, commit: None };
+        let files = Self { name: name.into(), folder, commit: None, random: None };
         if files.has("config.json") {
             Ok(files)
         } else {
@@ -59,7 +66,7 @@ impl ModelFiles {
     }
 
     pub(super) fn in_snapshot(name: &str, folder: PathBuf, commit: String) -> Self {
-        Self { name: name.into(), folder, commit: Some(commit) }
+        Self { name: name.into(), folder, commit: Some(commit), random: None }
     }
 
     /// The model as the user named it.
@@ -84,11 +91,18 @@ impl ModelFiles {
     }
 
     pub(crate) fn optional_text(&self, file: &str) -> Result<Option<String>> {
+        if let Some(text) = self.random.as_ref().and_then(|files| files.get(file)) {
+            return Ok(Some(text.clone()));
+        }
         let path = self.folder.join(file);
         match fs::read_to_string(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             read => read.map(Some).map_err(Error::io(&path)),
         }
+    }
+
+    pub(crate) fn has_random_weights(&self) -> bool {
+        self.random.is_some()
     }
 
     /// The error for an architecture or setting of this model that is not implemented.
@@ -114,6 +128,7 @@ impl ModelFiles {
         let mut names: Vec<String> = SETTINGS_FILES.into_iter().filter(|file| self.has(file)).map(Into::into).collect();
         match &self.commit {
             Some(commit) => hasher.update(commit.as_bytes()),
+            None if self.has_random_weights() => hasher.update(self.name.as_bytes()),
             None => names.extend(self.weight_names()?),
         }
         for name in names {

@@ -93,7 +93,7 @@ impl Header {
 }
 
 /// The next marker that has a segment or ends the image, and the bytes after it. Skips coded data.
-fn next_marker(bytes: &[u8]) -> Option<(u8, &[u8])> {
+pub(super) fn next_marker(bytes: &[u8]) -> Option<(u8, &[u8])> {
     memchr::memchr_iter(0xFF, bytes).find_map(|at| match *bytes.get(at + 1)? {
         marker @ (0xC0..=0xCF | 0xD9..=0xFE) => Some((marker, &bytes[at + 2..])),
         _ => None,

@@ -7,6 +7,7 @@
 mod decode;
 mod geometry;
 mod jpeg;
+mod offload;
 mod recipe;
 mod resize;
 #[cfg(test)]
@@ -14,7 +15,10 @@ mod tests;
 
 use std::panic::catch_unwind;
 
+use forebay_kernels::ImageSpec;
+
 use self::geometry::Geometry;
+pub use self::offload::{Offload, Offloaded, Photo};
 use crate::{BadRow, ModelFiles, Result};
 
 /// The most pixels that one image may have. The largest phone cameras make 200 million.
@@ -60,6 +64,11 @@ impl Preprocessor {
     /// The scale and shift of each channel: the model's input is `byte * scale + shift`.
     pub fn normalization(&self) -> ([f32; 3], [f32; 3]) {
         (self.scale, self.shift)
+    }
+
+    pub(crate) fn spec(&self) -> ImageSpec {
+        let (height, width) = self.size();
+        ImageSpec { height, width, scale: self.scale, shift: self.shift }
     }
 
     /// About the most memory that [`prepare`](Self::prepare) takes for this file, in bytes. It reads

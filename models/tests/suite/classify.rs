@@ -1,6 +1,6 @@
 //! Scores of the image models, against transformers and timm.
 
-use forebay_models::{BackendKind, Classifier, Fidelity, Pixels, Scored};
+use forebay_models::{BackendKind, Classifier, Fidelity, ModelFiles, Pixels, Scored};
 
 use crate::fixtures::{BACKENDS, CLASSIFIERS, checkpoint, on_cpu, photos, published};
 
@@ -14,23 +14,29 @@ fn classify(classifier: &Classifier, images: &[Pixels], batch_size: usize, top_k
     images.chunks(batch_size).flat_map(|batch| actor.classify(&Vec::from_iter(batch), top_k).unwrap()).collect()
 }
 
+/// The example photos, as a tiny model's own library prepared them.
+pub(crate) fn stored_pixels(files: &ModelFiles) -> Vec<Pixels> {
+    let stacked = image::open(files.folder().join("pixels.png")).unwrap().into_rgb8();
+    stacked.chunks(stacked.len() / photos().len()).map(|rgb| Pixels { rgb: rgb.into() }).collect()
+}
+
+pub(crate) fn assert_scores_match(classifier: &Classifier, files: &ModelFiles, batch_size: usize, tolerance: f32) {
+    let expected: Vec<Vec<f32>> = files.json("expected.json").unwrap();
+    assert_eq!(classifier.labels()[..3], ["ant", "bee", "cat"]);
+    let found = classify(classifier, &stored_pixels(files), batch_size, classifier.labels().len());
+    assert_eq!(found.len(), expected.len());
+    for (ours, theirs) in found.iter().zip(&expected) {
+        assert!(ours.len() == theirs.len() && ours.is_sorted_by(|a, b| a.score >= b.score));
+        let close = ours.iter().all(|label| (label.score - theirs[label.id as usize]).abs() < tolerance);
+        assert!(close, "{}: {ours:?}, not {theirs:?}", files.name());
+    }
+}
+
 #[test]
 fn tiny_models_give_their_librarys_scores_in_any_batch() {
     for files in CLASSIFIERS.map(checkpoint) {
-        let expected: Vec<Vec<f32>> = files.json("expected.json").unwrap();
-        let stacked = image::open(files.folder().join("pixels.png")).unwrap().into_rgb8();
-        let images =
-            Vec::from_iter(stacked.chunks(stacked.len() / expected.len()).map(|rgb| Pixels { rgb: rgb.into() }));
         for (backend, batch_size) in BACKENDS.into_iter().flat_map(|backend| [(backend, 1), (backend, 3)]) {
-            let classifier = Classifier::load(&files, &on_cpu(backend)).unwrap();
-            assert_eq!(classifier.labels()[..3], ["ant", "bee", "cat"]);
-            let found = classify(&classifier, &images, batch_size, classifier.labels().len());
-            assert_eq!(found.len(), expected.len());
-            for (ours, theirs) in found.iter().zip(&expected) {
-                assert!(ours.len() == theirs.len() && ours.is_sorted_by(|a, b| a.score >= b.score));
-                let close = ours.iter().all(|label| (label.score - theirs[label.id as usize]).abs() < SAME_PIXELS);
-                assert!(close, "{} on {backend}: {ours:?}, not {theirs:?}", files.name());
-            }
+            assert_scores_match(&Classifier::load(&files, &on_cpu(backend)).unwrap(), &files, batch_size, SAME_PIXELS);
         }
     }
 }

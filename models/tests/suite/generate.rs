@@ -1,14 +1,21 @@
 //! Greedy answers of the text models, against transformers.
 
-use forebay_models::{Answer, BackendKind, Capacity, Decoding, Finish, Generator};
+use forebay_models::{Answer, BackendKind, Capacity, Decoding, Finish, Generator, GeneratorActor};
 use serde_json::json;
 
 use crate::fixtures::{BACKENDS, DECODERS, SMOLLM, TextCase, checkpoint, edited, in_folder, on_cpu, published};
 
-/// The answers to `cases`, which have one `max_tokens`, with at most `rows` running at once.
-fn answers(generator: &Generator, cases: &[TextCase], rows: usize) -> Vec<Answer> {
+/// An actor for `cases`, which have one `max_tokens`, with at most `rows` running at once.
+pub(crate) fn actor(generator: &Generator, cases: &[TextCase], rows: usize) -> Box<dyn GeneratorActor> {
     let greedy = Decoding { max_tokens: cases[0].max_tokens, temperature: 0.0, top_p: 1.0, seed: 0, stop: Vec::new() };
-    let mut actor = generator.actor(&greedy, Capacity { rows, cache_bytes: None, actors: 1 }).unwrap();
+    generator.actor(&greedy, Capacity { rows, cache_bytes: None, actors: 1 }).unwrap()
+}
+
+pub(crate) fn answers(generator: &Generator, cases: &[TextCase], rows: usize) -> Vec<Answer> {
+    answers_of(actor(generator, cases, rows), cases)
+}
+
+pub(crate) fn answers_of(mut actor: Box<dyn GeneratorActor>, cases: &[TextCase]) -> Vec<Answer> {
     for (id, case) in (0..).zip(cases) {
         actor.submit(id, case.prompt_ids.clone(), id);
     }
@@ -20,7 +27,7 @@ fn answers(generator: &Generator, cases: &[TextCase], rows: usize) -> Vec<Answer
     ended.into_iter().map(|(_, answer)| answer.unwrap()).collect()
 }
 
-fn expected(cases: &[TextCase]) -> Vec<Answer> {
+pub(crate) fn expected(cases: &[TextCase]) -> Vec<Answer> {
     let answer = |case: &TextCase| Answer {
         text: case.response.clone(),
         finish: if case.stopped { Finish::Stop } else { Finish::Length },

@@ -2,8 +2,10 @@
 //! Pillow. `tests/make_fixtures` writes those outputs and the tiny checkpoints.
 
 mod classify;
+mod cuda;
 mod fixtures;
 mod generate;
 mod images;
 mod prompts;
+mod random;
 mod refusals;
