@@ -3,6 +3,7 @@
 mod bench;
 mod classify;
 mod generate;
+mod gpu;
 mod input;
 mod output;
 mod published;
