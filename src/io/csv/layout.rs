@@ -93,7 +93,7 @@ impl Layout {
             && data.len() > 2
             && only_heads_values(second, data, rules)
         {
-            let reason = "this looks like a second header row, such as one of units. Delete it, or keep it as data with --header.";
+            let reason = "this looks like a row of units, or a second header. Delete it, or keep it with --header.";
             return Err(origin.error_after(&head.as_bytes()[..second.start], reason));
         }
         let columns = name_columns(top, has_header, options).map_err(refuse)?;

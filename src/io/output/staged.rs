@@ -72,6 +72,8 @@ impl Staged {
     pub(super) fn commit(self) -> io::Result<()> {
         self.file.as_file().sync_all()?;
         if self.overwrite { self.file.persist(&self.target) } else { self.file.persist_noclobber(&self.target) }?;
+        // A killed run keeps its lock while its memory is freed, so it may have looked alive when this one began.
+        let _ = remove_abandoned(&self.target);
         sync_folder(folder_of(&self.target))
     }
 }

@@ -1,47 +1,71 @@
 //! Rows as a table for a person to read.
 //!
 //! Long cells wrap and no row is left out. Rows are held until a page is full, so a short result appears once, after
-//! the progress bar. Control characters are escaped, so that a cell cannot command the terminal.
+//! the progress bar. If the columns do not fit side by side, each row is a list of names and values. Control
+//! characters are escaped, so that a cell cannot command the terminal.
 
 use std::io::{self, Write};
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::Schema;
-use comfy_table::{CellAlignment, ContentArrangement, Table, presets};
+use arrow::datatypes::{Fields, Schema};
+use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, Table, presets};
 
 use super::{CellText, Encoder};
 
 const PAGE_ROWS: usize = 1000;
 const PAGE_BYTES: usize = 1 << 20;
 
+/// Text that must wrap narrower than this is hard to read.
+const NARROWEST_TEXT: u16 = 12;
+
 pub(super) struct TableEncoder<W> {
     sink: W,
-    /// A page with its header and no rows.
-    blank: Table,
-    page: Table,
+    fields: Fields,
+    width: Option<u16>,
+    page: Vec<Vec<String>>,
     page_bytes: usize,
     printed: bool,
 }
 
 impl<W: Write> TableEncoder<W> {
     pub(super) fn new(sink: W, schema: &Schema, width: Option<u16>) -> Self {
-        let mut blank = Table::new();
-        blank.load_preset(presets::UTF8_FULL_CONDENSED);
-        blank.set_header(schema.fields().iter().map(|field| printable(field.name())));
-        if let Some(width) = width {
-            blank.set_content_arrangement(ContentArrangement::Dynamic).set_width(width);
-        }
-        for (column, field) in blank.column_iter_mut().zip(schema.fields()) {
-            if field.data_type().is_numeric() {
-                column.set_cell_alignment(CellAlignment::Right);
-            }
-        }
-        Self { sink, page: blank.clone(), blank, page_bytes: 0, printed: false }
+        Self { sink, fields: schema.fields().clone(), width, page: Vec::new(), page_bytes: 0, printed: false }
     }
 
     fn print_page(&mut self) -> io::Result<()> {
         (self.page_bytes, self.printed) = (0, true);
-        writeln!(self.sink, "{}", std::mem::replace(&mut self.page, self.blank.clone()))
+        let rows = std::mem::take(&mut self.page);
+        let names: Vec<_> = self.fields.iter().map(|field| printable(field.name())).collect();
+        let mut table = self.table(presets::UTF8_FULL_CONDENSED);
+        table.set_header(&names).add_rows(&rows);
+
+        let (widths, mut needed) = (table.column_max_content_widths(), 1);
+        for ((column, field), width) in table.column_iter_mut().zip(&self.fields).zip(widths) {
+            let is_number = field.data_type().is_numeric();
+            if is_number {
+                column.set_cell_alignment(CellAlignment::Right);
+                column.set_constraint(ColumnConstraint::ContentWidth);
+            }
+            needed += 3 + usize::from(if is_number { width } else { width.min(NARROWEST_TEXT) });
+        }
+        if rows.is_empty() || self.width.is_none_or(|width| needed <= width.into()) {
+            return writeln!(self.sink, "{table}");
+        }
+        for row in &rows {
+            let mut list = self.table(presets::NOTHING);
+            list.add_rows(names.iter().zip(row).map(|(name, cell)| [name, cell]));
+            writeln!(self.sink, "{}\n", list.trim_fmt())?;
+        }
+        Ok(())
+    }
+
+    fn table(&self, borders: &str) -> Table {
+        let mut table = Table::new();
+        table.load_preset(borders);
+        if let Some(width) = self.width {
+            table.set_content_arrangement(ContentArrangement::Dynamic).set_width(width);
+        }
+        table
     }
 }
 
@@ -58,8 +82,8 @@ impl<W: Write + Send> Encoder for TableEncoder<W> {
                 self.page_bytes += text.len();
                 cells.push(printable(&String::from_utf8_lossy(&text)));
             }
-            self.page.add_row(cells);
-            if self.page.row_count() == PAGE_ROWS || self.page_bytes > PAGE_BYTES {
+            self.page.push(cells);
+            if self.page.len() == PAGE_ROWS || self.page_bytes > PAGE_BYTES {
                 self.print_page()?;
             }
         }

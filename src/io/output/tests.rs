@@ -310,6 +310,18 @@ fn a_rerun_clears_what_a_killed_job_left() {
 }
 
 #[test]
+fn the_commit_clears_after_a_job_that_died_meanwhile() {
+    for target in TARGETS {
+        let (live, folder) = (Folder::new(), Folder::new());
+        let (_dying, rerun) = (written(&live, target, false, 0..3), written(&folder, target, false, 5..6));
+        copy_tree(Path::new(&live.path("")), Path::new(&folder.path("")));
+        rerun.commit().unwrap();
+        assert_eq!(folder.names("").len(), 1);
+        assert!(target != "out/" || folder.names("out").len() == 2);
+    }
+}
+
+#[test]
 fn a_job_that_was_taken_for_dead_cannot_commit() {
     let folder = Folder::new();
     let slow = written(&folder, "out/", true, 0..3);
@@ -358,5 +370,16 @@ fn a_terminal_gets_every_cell_and_no_control_codes() {
 │ 100 ┆                  │
 └─────┴──────────────────┘
 ";
+    assert_eq!(String::from_utf8(screen).unwrap(), expected);
+}
+
+#[test]
+fn rows_too_wide_for_the_terminal_are_listed_one_by_one() {
+    let ids = || array(Int64Array::from(vec![445_000_000, 445_000_001]));
+    let rows = rows_of([("id", ids()), ("parent", ids()), ("text", array(StringArray::from(vec!["one", "two"])))]);
+    let mut screen = Vec::new();
+    let mut table = TableEncoder::new(&mut screen, &rows.schema(), Some(26));
+    table.write(&rows).and_then(|()| table.finish()).unwrap();
+    let expected = " id      445000000\n parent  445000000\n text    one\n\n id      445000001\n parent  445000001\n text    two\n\n";
     assert_eq!(String::from_utf8(screen).unwrap(), expected);
 }
