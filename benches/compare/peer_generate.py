@@ -32,6 +32,9 @@ def openvino_engine(args: argparse.Namespace, end: int) -> Callable[[Rows], Rows
     settings: dict[str, object] = {"INFERENCE_PRECISION_HINT": floats}
     if args.precision != "int8":
         settings |= {"KV_CACHE_PRECISION": floats, "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
+    elif "ONEDNN_MAX_CPU_ISA" in os.environ:
+        # Under this limit OpenVINO finds no kernel for quantized activations, and throws.
+        settings["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = 0
     pipeline = openvino_genai.ContinuousBatchingPipeline(args.weights, scheduler, "CPU", settings)
     greedy = openvino_genai.GenerationConfig(max_new_tokens=args.max_tokens, stop_token_ids={end})
 
