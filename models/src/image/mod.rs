@@ -29,7 +29,7 @@ pub const MAX_SIDE: u32 = 100_000;
 /// How closely [`Preprocessor::prepare`] follows the reference implementation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fidelity {
-    /// Every pixel is decoded, and the result is within a level or two of Pillow's.
+    /// Every pixel is decoded.
     Exact,
     /// A large JPEG is decoded at reduced scale, never below twice the size that the model needs.
     Fast,
