@@ -133,7 +133,7 @@ fn start<T: Task>(
     }
     // More rows than these limits buy no speed, so a job stays far below a generous budget. The window is long
     // enough for short answers to keep the actors full while the longest one is written.
-    let room: usize = actors.iter().map(|actor| actor.room().max(1)).sum();
+    let room: usize = actors.iter().map(|actor| actor.room().clamp(1, 1 << 20)).sum();
     let sixteenth = (memory / 16).max(1);
     let mut limits = Limits {
         window: Limit { bytes: (4 * sixteenth).min(256 << 20), rows: (64 * room).max(2048) },
