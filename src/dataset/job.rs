@@ -3,8 +3,6 @@
 //! The journal is removed only after the output is committed, so at every moment finished work is in one or the
 //! other. A job that is dropped stops its stages and saves the journal.
 
-use std::ffi::OsString;
-use std::fs;
 use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -17,7 +15,7 @@ use datafusion::execution::SendableRecordBatchStream;
 use futures::StreamExt;
 
 use super::plan::Plan;
-use super::{Progress, RunOptions, Stats, system};
+use super::{Progress, RunOptions, Stats, journal_folder, system};
 use crate::engine::{Clock, Meter, Settings, Stage, journal, lock};
 use crate::io::Output;
 use crate::tasks::Loading;
@@ -45,9 +43,9 @@ impl Job {
         if let Some(path) = &options.stats {
             let is_output =
                 |path: &Path| output.is_some_and(|out| path::absolute(out).ok() == path::absolute(path).ok());
-            Stats::check_target(path, |path| plan.reads(path) || is_output(path))?;
+            Stats::check_target(path, options.overwrite, |path| plan.reads(path) || is_output(path))?;
         }
-        let journal = journal_folder(&plan, output, options)?;
+        let journal = journal_folder::choose(&plan, output, options)?;
         let mut stats = Stats { skipped_files: plan.input.skipped_files(), ..Stats::default() };
 
         let cores = system::cores();
@@ -140,8 +138,12 @@ impl Job {
         let stats = Stats { peak_memory_bytes: system::peak_memory(), ..self.stats() };
         let Self { stream, plan, options, journal, .. } = self;
         drop((stream, plan));
-        if stats.failed_rows == 0 && options.journal.is_none() {
-            journal::remove(&journal)?;
+        // The output is committed, so the job has succeeded even if its journal cannot be removed.
+        if stats.failed_rows == 0
+            && options.journal.is_none()
+            && let Err(error) = journal::remove(&journal)
+        {
+            options.tell(Progress::Note(&error.to_string()));
         }
         if let Some(path) = &options.stats {
             stats.save(path)?;
@@ -165,22 +167,6 @@ impl Job {
             ..self.stats.clone()
         }
     }
-}
-
-/// The folder that the user named; or else a hidden one beside the output; or else one in the user's cache.
-fn journal_folder(plan: &Plan, output: Option<&Path>, options: &RunOptions) -> Result<PathBuf> {
-    if let Some(folder) = &options.journal {
-        fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder)).map_err(journal::fault(folder))?;
-        return Ok(folder.clone());
-    }
-    if let Some((output, name)) = output.and_then(|output| Some((output, output.file_name()?))) {
-        return Ok(output.with_file_name(OsString::from_iter([".".as_ref(), name, ".journal".as_ref()])));
-    }
-    let journals = dirs::cache_dir().unwrap_or_else(|| options.temporary_folder()).join("forebay/journals");
-    if !plan.operators.is_empty() {
-        fs::create_dir_all(&journals).map_err(journal::fault(&journals))?;
-    }
-    Ok(journals.join(format!("{:032x}", plan.id)))
 }
 
 /// The rows of a running job. It ends after the last batch or the first error.

@@ -5,6 +5,7 @@
 
 mod inference;
 mod job;
+mod journal_folder;
 mod lower;
 mod options;
 mod plan;

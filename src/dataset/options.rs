@@ -55,7 +55,7 @@ impl RunOptions {
 pub enum Progress<'a> {
     /// Listing the input and settling its types.
     Checking,
-    /// Something that the user should know about how the input was read.
+    /// Something that the user should know, such as that a title above the header was passed over.
     Note(&'a str),
     /// Loading a model.
     Loading,

@@ -1,5 +1,6 @@
 //! The figures of a run, and the file that they are saved to.
 
+use std::io::Read;
 use std::path::Path;
 use std::{fs, io};
 
@@ -24,7 +25,7 @@ pub struct Stats {
     pub written_rows: u64,
     /// Files among the input that were passed over, such as notes among photos.
     pub skipped_files: u64,
-    /// The reason of the first row that failed.
+    /// The first row that failed, counted from one among those that reached the model, and its reason.
     pub first_failure: Option<String>,
     /// From loaded models to a committed output.
     pub seconds: f64,
@@ -54,12 +55,16 @@ impl Stats {
     }
 
     /// Refuses a file that [`save`](Self::save) could not write, or should not, and changes nothing.
-    pub(super) fn check_target(path: &Path, is_data: impl Fn(&Path) -> bool) -> Result<()> {
+    pub(super) fn check_target(path: &Path, overwrite: bool, is_data: impl Fn(&Path) -> bool) -> Result<()> {
         if is_data(path) {
             return Err(Error::Invalid(format!(
                 "{}: this is the job's input or output; give --stats a file of its own",
                 path.display()
             )));
+        }
+        if !overwrite && holds_something_else(path) {
+            let reason = "it exists, and does not hold statistics. Replace it with --overwrite.";
+            return Err(Error::Invalid(format!("{}: {reason}", path.display())));
         }
         let probe = if path.is_dir() {
             Err(io::ErrorKind::IsADirectory.into())
@@ -70,4 +75,12 @@ impl Stats {
         };
         probe.map_err(|source| Error::Stats { path: path.into(), source })
     }
+}
+
+/// Whether `path` is a file with something in it other than a JSON object, as an earlier run would have left.
+/// A link may lead to a log, as `/dev/stderr` does.
+fn holds_something_else(path: &Path) -> bool {
+    let mut start = [0; 4];
+    let is_plain_file = path.symlink_metadata().is_ok_and(|metadata| metadata.is_file());
+    is_plain_file && fs::File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && &start != b"{\n  "
 }

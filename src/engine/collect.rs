@@ -108,11 +108,12 @@ impl<T: Task> Collector<'_, T> {
     fn emit(&mut self, Parcel { batch, permit }: Parcel, results: Results<T::Answer>) -> Result<()> {
         let mut answers = Vec::with_capacity(results.len());
         let mut reasons = StringBuilder::with_capacity(results.len(), 0);
-        for result in results {
+        let first_row = self.reorder.first + 1 - results.len() as u64;
+        for (row, result) in (first_row..).zip(results) {
             let reason = result.as_ref().err().map(String::as_str);
             if let Some(reason) = reason {
                 self.meter.failed.fetch_add(1, Relaxed);
-                self.meter.first_failure.get_or_init(|| reason.into());
+                self.meter.first_failure.get_or_init(|| format!("row {row}: {reason}"));
             }
             self.tolerance.count(reason)?;
             reasons.append_option(reason);

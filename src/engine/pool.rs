@@ -131,12 +131,11 @@ fn start<T: Task>(
     if actors.is_empty() {
         return Err(Error::Invalid(format!("{name}: a model needs at least one actor")));
     }
-    // More rows than these limits buy no speed, so a job stays far below a generous budget. The window is long
-    // enough for short answers to keep the actors full while the longest one is written.
+    // More rows than these limits buy no speed, so a job stays far below a generous budget.
     let room: usize = actors.iter().map(|actor| actor.room().clamp(1, 1 << 20)).sum();
     let sixteenth = (memory / 16).max(1);
     let mut limits = Limits {
-        window: Limit { bytes: (4 * sixteenth).min(256 << 20), rows: (64 * room).max(2048) },
+        window: Limit { bytes: (4 * sixteenth).min(256 << 20), rows: task.spread().saturating_mul(room).max(2048) },
         prepared: Limit { bytes: 3 * sixteenth, rows: 2 * room },
         bytes_in_hand: (sixteenth / prepare_threads).min(256 << 10),
     };

@@ -51,6 +51,12 @@ pub trait Task: Send + Sync + 'static {
     /// The heap bytes to set aside for each answer.
     fn answer_bytes(&self) -> usize;
 
+    /// How many times longer than a typical row the slowest may take. That many batches can overtake a row
+    /// before the actors have to wait for it.
+    fn spread(&self) -> usize {
+        8
+    }
+
     /// Whether a length limit ended this answer. Such answers are counted for the summary.
     fn is_cut_off(&self, _answer: &Self::Answer) -> bool {
         false

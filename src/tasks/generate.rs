@@ -244,6 +244,11 @@ impl Task for Prompting {
         self.max_tokens.min(2048) * 4
     }
 
+    /// One answer may run to the limit among answers of a few tokens.
+    fn spread(&self) -> usize {
+        (self.max_tokens / 4).max(8)
+    }
+
     fn is_cut_off(&self, answer: &Answer) -> bool {
         answer.cut_off
     }

@@ -52,7 +52,8 @@ fn a_sampled_answer_follows_from_the_seed_and_the_row() {
 fn an_over_long_prompt_is_one_failed_row_and_exit_code_3() {
     let sandbox = Sandbox::new();
     sandbox.write("rows.csv", format!("id,text\n1,short\n2,{}\n3,brief\n", "so long ".repeat(1500)));
-    let output = generate(&sandbox, &["--prompt", "{text}"]).exits(3).says("1 row failed").stdout;
+    let output =
+        generate(&sandbox, &["--prompt", "{text}"]).exits(3).says("1 row failed, starting with row 2: ").stdout;
     let errors = column(&output, "error");
     assert!(errors[0].is_empty() && errors[1].contains("prompt") && errors[2].is_empty(), "{errors:?}");
     assert_eq!(Vec::from_iter(column(&output, "finish_reason").iter().map(String::is_empty)), [false, true, false]);

@@ -1,7 +1,7 @@
 //! The journal: what a rerun reuses, after a kill, a signal or a change.
 
 use std::fs::{self, File};
-use std::process::Child;
+use std::process::{Child, Command};
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -87,6 +87,21 @@ fn a_signal_stops_the_job_with_its_exit_code_and_keeps_its_work() {
 
         sandbox.forebay(&[&job[..], &["--limit", "200"]].concat()).exits(0).says("from the journal");
     }
+}
+
+#[test]
+fn a_disk_that_fills_under_the_journal_stops_the_job_and_keeps_what_fitted() {
+    let sandbox = Sandbox::new();
+    sandbox.write("out.csv", "old");
+    // No answer meets the condition, so the journal is the one file that grows.
+    let job = text_job(&sandbox, 20_000, &["--overwrite", "--where", "output_tokens < 0"]);
+    let mut limited = Command::new("sh");
+    limited.args(["-c", "trap '' XFSZ; ulimit -f 64; exec \"$@\"", "sh", env!("CARGO_BIN_EXE_forebay")]).args(&job);
+    let outcome = Outcome::from(limited.current_dir(sandbox.path("")).output().unwrap());
+    outcome.exits(1).says(".out.csv.journal: cannot use the journal");
+    assert_eq!(sandbox.read("out.csv"), "old");
+
+    sandbox.forebay(&text_job(&sandbox, 100, &["--overwrite"])).exits(0).says("from the journal");
 }
 
 #[test]

@@ -52,6 +52,18 @@ fn a_job_that_cannot_start_is_exit_code_1_and_leaves_nothing() {
 }
 
 #[test]
+fn statistics_replace_older_statistics_but_not_another_file() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.jpg", photo(0));
+    sandbox.write("notes.txt", "{my} notes");
+    let run = |stats| sandbox.forebay(&["classify", "a.jpg", "-m", tiny_classifier(), "--stats", stats]);
+    run("stats.json").exits(0);
+    run("stats.json").exits(0);
+    run("notes.txt").exits(1).says("--overwrite");
+    assert_eq!(sandbox.read("notes.txt"), "{my} notes");
+}
+
+#[test]
 fn the_statistics_say_what_ran_and_where_the_time_went() {
     let sandbox = Sandbox::new();
     sandbox.write("a.jpg", photo(0));

@@ -82,7 +82,7 @@ pub(super) fn summary(stats: &Stats, output: Option<&str>) -> String {
     }
     if let Some(reason) = &stats.first_failure {
         let flag = if output.is_some() { " with --overwrite" } else { "" };
-        lines.push(format!("{} failed. The first: {reason}", count(stats.failed_rows, "row")));
+        lines.push(format!("{} failed, starting with {reason}", count(stats.failed_rows, "row")));
         lines.push(format!("The error column has each reason. The same command{flag} retries only those rows."));
     }
     lines.extend(output.map(|output| format!("Wrote {} to {output}.", count(stats.written_rows, "row"))));
@@ -104,7 +104,8 @@ fn rows_per_second(rate: f64) -> String {
 fn duration(seconds: f64) -> String {
     let whole = seconds as u64;
     match whole {
-        ..60 => format!("{seconds:.1} s"),
+        0 => format!("{seconds:.2} s"),
+        1..60 => format!("{seconds:.1} s"),
         60..3600 => format!("{} min {} s", whole / 60, whole % 60),
         _ => format!("{} h {} min", whole / 3600, whole % 3600 / 60),
     }
