@@ -162,7 +162,7 @@ impl Model for Double {
 
     fn load(&self, loading: Loading<'_>) -> forebay::Result<Loaded> {
         let actor = || -> Box<dyn Actor<i64, i64>> {
-            Box::new(Batcher::new(256, |ids: &[i64]| Ok(ids.iter().map(|id| 2 * id).collect())))
+            Box::new(Batcher::new(256, |ids: &[i64]| Ok(ids.iter().map(|id| Ok(2 * id)).collect())))
         };
         let pool = Pool::new(Doubling, iter::repeat_with(actor).take(loading.cores).collect(), DOUBLE.into());
         Ok(Loaded { pool, device: "cpu".into(), precision: "exact".into() })

@@ -54,7 +54,10 @@ impl Plan {
 
         // A sixteenth of the memory covers the batches that the reader and each operator have in hand.
         let memory = options.memory_limit.unwrap_or_else(|| system::memory() / 4);
-        let batch_bytes = (memory / 128).clamp(1, 256 << 10);
+        // Where a model sets the pace, large batches would add memory and no speed.
+        let infers =
+            dataset.steps.iter().any(|step| matches!(step, Step::Classify(_) | Step::Generate(_) | Step::Infer(_)));
+        let batch_bytes = (memory / 128).clamp(1, if infers { 64 << 10 } else { 1 << 20 });
         let sorts = dataset.steps.iter().any(|step| matches!(step, Step::Sort(_)));
         let table_memory = if sorts { memory / 2 } else { 0 };
         let session = session(memory / 2, &input.schema(), options)?;
