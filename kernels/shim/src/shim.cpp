@@ -134,7 +134,8 @@ struct Kernel {
 std::map<std::string, Kernel> kernels;
 
 template <typename P>
-constexpr char letter = std::is_pointer_v<P> ? 'p' : std::is_same_v<P, int> ? 'i' : std::is_same_v<P, float> ? 'f' : '?';
+constexpr char letter =
+    std::is_pointer_v<P> ? 'p' : std::is_same_v<P, int> ? 'i' : std::is_same_v<P, float> ? 'f' : '?';
 
 template <typename... P, size_t... I>
 void call(void (*kernel)(P...), const uint64_t* words, std::index_sequence<I...>) {

@@ -66,12 +66,15 @@ struct Weights {
         __syncthreads();
         if (threadIdx.x != 0) return NONE;
 
+        // Unrolled, these two loops would keep every sum in a register, and spill.
         double left = 0.0;
+#pragma unroll 1
         for (int thread = 0; thread < THREADS; thread++) left += sums[thread];
         left *= draw;
         // The share in which the sum passes the draw or, if rounding hides that, the last that has any weight.
         int found = 0;
         double left_at_found = left;
+#pragma unroll 1
         for (int thread = 0; thread < THREADS && left >= 0.0; thread++) {
             if (sums[thread] > 0.0f) found = thread, left_at_found = left;
             left -= sums[thread];
