@@ -25,8 +25,15 @@ impl Conv {
         let (outputs, inputs, size, _) = weight.dims4()?;
         // A network's first, thin layers lose the most to 8 bits, and gain the least: their time goes to moving maps.
         let thin = inputs <= 64 && inputs * size * size <= 160;
-        let format = if format == Format::Int8 && thin { Format::Bf16 } else { format };
-        let (weights, winograd_bias) = if format == Format::F32 && winograd::pays(inputs, outputs, size, spec) {
+        // Without VNNI, 8 bits only halve the multiplications, and Winograd does better than that.
+        let slow_bytes = format == Format::Int8 && !S::HAS_VNNI;
+        let winograd = (format == Format::F32 || slow_bytes) && winograd::pays(inputs, outputs, size, spec);
+        let format = match format {
+            Format::Int8 if thin && S::HAS_BF16 => Format::Bf16,
+            Format::Int8 if thin => Format::F32,
+            _ => format,
+        };
+        let (weights, winograd_bias) = if winograd {
             (winograd::pack(s, weight)?, Some(super::floats(bias)?))
         } else {
             let by_pixel = weight.flatten_from(2)?.transpose(1, 2)?.flatten_from(1)?;

@@ -21,7 +21,7 @@ impl Shape {
     }
 }
 
-/// Channels-last maps, in f32 or bfloat16 as the backend's precision says.
+/// Channels-last maps, in f32 or bfloat16 as the backend chooses.
 #[derive(Default)]
 pub struct Maps {
     pub(super) values: Buffer,

@@ -3,12 +3,8 @@
 //! Every product goes through one register [`tile`], written once over the vectors of [`simd`]. Linear layers and
 //! convolutions reach it through [`stage`], [`product`] and [`epilogue`]; [`attention`] calls it on cache pages.
 //!
-//! | Precision | Products | Matrices | Feature maps | Keys and values |
-//! | --- | --- | --- | --- | --- |
-//! | f32 | f32 | f32 | f32 | f32 |
-//! | bf16 | bfloat16 | f32 | bfloat16 | bfloat16 |
-//! | bf16, on a CPU without it | f32, on rounded weights | f32 | f32 | f32 |
-//! | int8 | 8-bit; bfloat16 in thin convolutions | f32 | bfloat16 | bfloat16 if the CPU has it |
+//! Matrices are always f32. Below f32 precision, a CPU that multiplies bfloat16 keeps feature maps, keys and values in
+//! it. On any other, bf16 precision only rounds the weights, which halves the memory that they take and need reading.
 
 #![allow(
     unsafe_code,
@@ -88,10 +84,10 @@ impl Matrix {
     }
 }
 
-/// Evaluates `$body` with `$s` bound to the backend's lanes, and `$element` to bfloat16 if `$narrow` and to f32 if not.
+/// Evaluates `$body` with `$s` bound to the backend's lanes, and `$element` to the type of its maps, keys and values.
 macro_rules! typed {
-    ($cpu:expr, $narrow:expr, $s:ident, $element:ident => $body:expr) => {
-        dispatch!($cpu.simd, $s => if $narrow {
+    ($cpu:expr, $s:ident, $element:ident => $body:expr) => {
+        dispatch!($cpu.simd, $s => if $cpu.is_narrow() {
             type $element = bf16;
             $body
         } else {
@@ -127,11 +123,8 @@ impl Cpu {
         }
     }
 
-    fn narrow_maps(&self) -> bool {
-        self.precision == Precision::Int8 || self.narrow_cache()
-    }
-
-    fn narrow_cache(&self) -> bool {
+    /// Whether feature maps, keys and values are bfloat16.
+    fn is_narrow(&self) -> bool {
         self.precision != Precision::F32 && self.simd.has_bf16()
     }
 
@@ -143,7 +136,7 @@ impl Cpu {
     }
 
     fn attend(&mut self, qkv: &Matrix, heads: Heads, step: &Step, cache: &mut Cache, out: &mut Matrix) {
-        typed!(self, self.narrow_cache(), s, E => {
+        typed!(self, s, E => {
             cache.store::<_, E>(s, &mut self.team, qkv, heads, &step.slots);
             attention::attend::<_, E>(s, &mut self.team, qkv, heads, step, cache, out);
         });
@@ -195,7 +188,7 @@ impl Backend for Cpu {
     }
 
     fn page_bytes(&self, heads: Heads) -> usize {
-        heads.key_value * page_len(heads) * if self.narrow_cache() { 2 } else { 4 }
+        heads.key_value * page_len(heads) * if self.is_narrow() { 2 } else { 4 }
     }
 
     fn new_cache(&self, heads: Heads, pages: usize) -> Result<Cache> {
@@ -214,7 +207,7 @@ impl Backend for Cpu {
     }
 
     fn load_images(&mut self, images: &[&[u8]], spec: &ImageSpec, out: &mut Maps) -> Result<()> {
-        typed!(self, self.narrow_maps(), s, E => out.load::<_, E>(s, images, spec));
+        typed!(self, s, E => out.load::<_, E>(s, images, spec));
         Ok(())
     }
 
@@ -233,22 +226,22 @@ impl Backend for Cpu {
     }
 
     fn conv(&mut self, x: &Maps, layer: &Conv, residual: Option<&Maps>, out: &mut Maps) -> Result<()> {
-        typed!(self, self.narrow_maps(), s, E => layer.apply::<_, E>(s, self, x, residual, out));
+        typed!(self, s, E => layer.apply::<_, E>(s, self, x, residual, out));
         Ok(())
     }
 
     fn max_pool(&mut self, x: &Maps, out: &mut Maps) -> Result<()> {
-        typed!(self, self.narrow_maps(), s, E => x.max_pool::<_, E>(s, &mut self.team, out));
+        typed!(self, s, E => x.max_pool::<_, E>(s, &mut self.team, out));
         Ok(())
     }
 
     fn mean_pool(&mut self, x: &Maps, out: &mut Matrix) -> Result<()> {
-        typed!(self, self.narrow_maps(), s, E => x.mean_pool::<_, E>(s, out));
+        typed!(self, s, E => x.mean_pool::<_, E>(s, out));
         Ok(())
     }
 
     fn patch_tokens(&mut self, patches: &Maps, positions: &Table, out: &mut Matrix) -> Result<()> {
-        typed!(self, self.narrow_maps(), s, E => patches.patch_tokens::<_, E>(s, positions, out));
+        typed!(self, s, E => patches.patch_tokens::<_, E>(s, positions, out));
         Ok(())
     }
 

@@ -93,7 +93,7 @@ pub(super) fn multiply<S: Lanes>(s: S, team: &mut Team, rows: Rows<'_>, weights:
     let units = product.blocks * product.panels * product.tiles;
     team.split(units, weights.depth() * S::PANEL / 4, |units| {
         SCRATCH.with_borrow_mut(|[sums, widened]| {
-            let sums = sums.reserve(BLOCK_ROWS * S::PANEL);
+            let sums = sums.reserve(product.tiles * TILE_ROWS * S::PANEL);
             match weights.format {
                 Format::F32 => product.run::<f32>(units, sums, widened, sink),
                 Format::Widened => product.run::<Widened<false>>(units, sums, widened, sink),
@@ -150,7 +150,9 @@ impl<'a, S: Lanes> Product<'a, S> {
         } else {
             count.div_ceil(BLOCK_ROWS)
         };
-        let tiles = count.div_ceil(blocks.max(1) * TILE_ROWS);
+        // Products of bytes in three instructions need more spare registers than sixteen leave to a whole tile.
+        let cramped = weights.format == Format::Int8 && !S::HAS_VNNI && S::TILE_VECTORS == 2;
+        let tiles = count.div_ceil(blocks.max(1) * if cramped { 4 } else { TILE_ROWS });
         Self { s, rows, weights, blocks, panels, tiles, depths }
     }
 

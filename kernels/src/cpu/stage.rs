@@ -146,8 +146,8 @@ impl Scale {
             (high[0], low[0]) = (s.max(high[0], s.load(rest)), s.min(low[0], s.load(rest)));
         }
         let (above, below) = (s.largest(s.max(high[0], high[1])), s.largest(s.sub(s.zero(), s.min(low[0], low[1]))));
-        // One of the 256 levels is spare, so that rounding the zero point cannot push a value out of range.
-        let step = ((above + below) * (1.0 / 254.0)).max(1e-30);
+        // One level is spare, so that rounding the zero point cannot push a value out of range.
+        let step = ((above + below) * (1.0 / f32::from(S::LARGEST_BYTE - 1))).max(1e-30);
         Self { step, lowest: -(below / step).ceil() * step }
     }
 

@@ -15,8 +15,9 @@ fn tolerance(precision: Precision) -> f32 {
         Precision::F32 => 2e-5,
         // Each operand is off by up to 2^-8 of itself, and a case chains up to three layers.
         Precision::Bf16 => 0.015,
-        // Each operand is off by up to 2^-8 of the largest in its row.
-        Precision::Int8 => 0.03,
+        // Each operand is off by up to 2^-8 of the largest in its row, or 2^-7 without VNNI. SwiGLU multiplies two
+        // such results, and in the narrowest cases nothing averages out.
+        Precision::Int8 => 0.08,
     }
 }
 

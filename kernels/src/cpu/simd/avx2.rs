@@ -49,6 +49,7 @@ impl<const VNNI: bool> Lanes for Avx2<VNNI> {
     type V = __m256;
     const LANES: usize = 8;
     const TILE_VECTORS: usize = 2;
+    const HAS_VNNI: bool = VNNI;
 
     #[inline(always)]
     fn vectorize<R>(self, body: impl FnOnce() -> R) -> R {
@@ -95,11 +96,7 @@ impl<const VNNI: bool> Lanes for Avx2<VNNI> {
             _mm256_castsi256_ps(if VNNI {
                 _mm256_dpbusd_avx_epi32(sum, a, b)
             } else {
-                // Even and odd bytes go through 16 bits apart, because `maddubs` would saturate.
-                let even_b = _mm256_srai_epi16::<8>(_mm256_slli_epi16::<8>(b));
-                let even = _mm256_madd_epi16(_mm256_and_si256(a, _mm256_set1_epi16(0xff)), even_b);
-                let odd = _mm256_madd_epi16(_mm256_srli_epi16::<8>(a), _mm256_srai_epi16::<8>(b));
-                _mm256_add_epi32(sum, _mm256_add_epi32(even, odd))
+                _mm256_add_epi32(sum, _mm256_madd_epi16(_mm256_maddubs_epi16(a, b), _mm256_set1_epi16(1)))
             })
         };
     }

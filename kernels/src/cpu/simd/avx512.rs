@@ -43,6 +43,8 @@ impl<const VNNI: bool, const BF16: bool> Lanes for Avx512<VNNI, BF16> {
     type V = __m512;
     const LANES: usize = 16;
     const TILE_VECTORS: usize = 4;
+    const HAS_VNNI: bool = VNNI || BF16;
+    const HAS_BF16: bool = BF16;
 
     #[inline(always)]
     fn vectorize<R>(self, body: impl FnOnce() -> R) -> R {
@@ -94,14 +96,10 @@ impl<const VNNI: bool, const BF16: bool> Lanes for Avx512<VNNI, BF16> {
         fn largest(x: __m512) -> f32 = _mm512_reduce_max_ps(x);
         fn dot_bytes(a: __m512, b: __m512, sum: __m512) -> __m512 = {
             let (a, b, sum) = (_mm512_castps_si512(a), _mm512_castps_si512(b), _mm512_castps_si512(sum));
-            _mm512_castsi512_ps(if VNNI {
+            _mm512_castsi512_ps(if Self::HAS_VNNI {
                 _mm512_dpbusd_epi32(sum, a, b)
             } else {
-                // Even and odd bytes go through 16 bits apart, because `maddubs` would saturate.
-                let even_b = _mm512_srai_epi16::<8>(_mm512_slli_epi16::<8>(b));
-                let even = _mm512_madd_epi16(_mm512_and_si512(a, _mm512_set1_epi16(0xff)), even_b);
-                let odd = _mm512_madd_epi16(_mm512_srli_epi16::<8>(a), _mm512_srai_epi16::<8>(b));
-                _mm512_add_epi32(sum, _mm512_add_epi32(even, odd))
+                _mm512_add_epi32(sum, _mm512_madd_epi16(_mm512_maddubs_epi16(a, b), _mm512_set1_epi16(1)))
             })
         };
     }

@@ -141,6 +141,12 @@ pub(super) trait Lanes: Copy + Send + Sync {
     const TILE_VECTORS: usize;
     /// The columns of a tile, and of a panel of packed weights.
     const PANEL: usize = Self::LANES * Self::TILE_VECTORS;
+    /// Whether [`Self::dot_bytes`] is one instruction.
+    const HAS_VNNI: bool = false;
+    /// The largest `u8` that it takes. Without VNNI, pairs of products are summed in 16 bits.
+    const LARGEST_BYTE: u8 = if Self::HAS_VNNI { 255 } else { 127 };
+    /// Whether [`Self::dot_bf16`] is one instruction.
+    const HAS_BF16: bool = false;
 
     /// Calls `body`, which should be inlined, with this set's instructions enabled.
     fn vectorize<R>(self, body: impl FnOnce() -> R) -> R;
