@@ -98,6 +98,12 @@ impl<B: Backend> Decoder<B> {
         self.config.vocab_size
     }
 
+    /// How many weights each generated token is multiplied by.
+    pub(crate) fn multiplied_weights(&self) -> usize {
+        let Config { vocab_size, hidden_size, intermediate_size, layers, heads, .. } = self.config;
+        hidden_size * (layers * (heads.qkv_width() + heads.query * heads.dim + 3 * intermediate_size) + vocab_size)
+    }
+
     /// The bytes that one page of the cache takes, over all layers.
     pub(crate) fn page_bytes(&self, backend: &B) -> usize {
         self.config.layers * backend.page_bytes(self.config.heads)

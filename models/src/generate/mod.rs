@@ -19,12 +19,16 @@ pub use self::decoding::{Answer, Decoding, Finish};
 use self::tree::pages_for;
 use crate::arch::decoder::Decoder;
 use crate::runtime::with_backend;
-use crate::{Device, Error, ModelFiles, Result, Runtime, Tokenizer};
+use crate::{Device, Error, ModelFiles, Precision, Result, Runtime, Tokenizer};
 
 /// The default KV cache of a device that has no memory of its own to measure. Its actors share it out.
 const DEFAULT_CACHE_BYTES: usize = 2 << 30;
 /// By default, each actor's cache holds at least one row of this many tokens, if the model can.
 const DEFAULT_ROW_TOKENS: usize = 8192;
+
+/// Rows in flight are what a kill loses, so a CPU runs only as many as keep its cores busy. A model with more weights
+/// than this takes longer over each, and gets fewer.
+const LIGHT_MODEL_BYTES: usize = 600 << 20;
 
 /// A GPU's actor runs as many rows as its cache has this many tokens for, within these bounds.
 const GPU_ROW_TOKENS: usize = 128;
@@ -37,6 +41,8 @@ pub struct Generator {
     end_tokens: Vec<u32>,
     /// The pages that fit in two thirds of a GPU's free memory. The rest is for activations.
     device_pages: Option<usize>,
+    /// The size of the weights at the runtime's precision, which the time for a token goes by.
+    weight_bytes: usize,
     runtime: Runtime,
 }
 
@@ -62,8 +68,13 @@ impl Generator {
         let (decoder, tokenizer) = rayon::join(|| Decoder::load(&backend, files), || Tokenizer::from_files(files));
         let (decoder, tokenizer) = (Arc::new(decoder?), Arc::new(tokenizer?));
         let device_pages = backend.free_bytes()?.map(|free| (free / 3 * 2 / decoder.page_bytes(&backend)).max(1));
+        let weight_bytes = match runtime.precision {
+            Precision::F32 => 4,
+            Precision::Bf16 => 2,
+            Precision::Int8 => 1,
+        } * decoder.multiplied_weights();
         let (model, end_tokens) = (Box::new((decoder, backend)), decoding::end_tokens(files, &tokenizer)?);
-        Ok(Self { model, tokenizer, end_tokens, device_pages, runtime: *runtime })
+        Ok(Self { model, tokenizer, end_tokens, device_pages, weight_bytes, runtime: *runtime })
     }
 
     /// The model's tokenizer.
@@ -81,8 +92,10 @@ impl Generator {
     pub fn default_batch_size(&self) -> usize {
         match self.device_pages {
             Some(pages) => (pages / self.default_actors() * PAGE_TOKENS / GPU_ROW_TOKENS).clamp(GPU_ROWS.0, GPU_ROWS.1),
-            // On a CPU, more rows than keep its cores busy only take more memory.
-            None if self.runtime.device == Device::Cpu => (64 * self.runtime.cores).clamp(96, 512),
+            None if self.runtime.device == Device::Cpu => {
+                let per_core = if self.weight_bytes <= LIGHT_MODEL_BYTES { 64 } else { 32 };
+                (per_core * self.runtime.cores).clamp(48, 512)
+            }
             None => 256,
         }
     }
