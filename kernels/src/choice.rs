@@ -18,6 +18,25 @@ pub enum Pick {
     },
 }
 
+/// Makes the tokens that a row already has less likely: a positive logit is divided by `factor`, and a negative one
+/// multiplied.
+#[derive(Clone, Debug)]
+pub struct Penalty {
+    /// The factor, which is above zero.
+    pub factor: f32,
+    /// For each row, its tokens, each once.
+    pub seen: Vec<Vec<u32>>,
+}
+
+impl Penalty {
+    pub(crate) fn apply(&self, row: usize, logits: &mut [f32]) {
+        for &token in &self.seen[row] {
+            let logit = &mut logits[token as usize];
+            *logit = if *logit < 0.0 { *logit * self.factor } else { *logit / self.factor };
+        }
+    }
+}
+
 /// A label and its probability.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Scored {
@@ -68,8 +87,16 @@ pub(crate) fn top_k(logits: &mut [f32], k: usize) -> Result<Vec<Scored>> {
 }
 
 fn largest(logits: &[f32]) -> Result<f32> {
-    let best = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
-    if best.is_finite() && !logits.iter().any(|logit| logit.is_nan()) { Ok(best) } else { Err(Error::NotANumber) }
+    // Lanes of their own, and no early exit, let the compiler vectorise this.
+    let (mut best, mut nan) = ([f32::NEG_INFINITY; 16], false);
+    for logits in logits.chunks(16) {
+        for (best, &logit) in best.iter_mut().zip(logits) {
+            *best = if logit > *best { logit } else { *best };
+            nan |= logit.is_nan();
+        }
+    }
+    let best = best.into_iter().fold(f32::NEG_INFINITY, f32::max);
+    if best.is_finite() && !nan { Ok(best) } else { Err(Error::NotANumber) }
 }
 
 /// Turns logits into weights, the largest of which is 1, and returns their sum.

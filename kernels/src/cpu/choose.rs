@@ -1,6 +1,6 @@
 //! The output projection and the choice of a token.
 //!
-//! Greedy rows never store their logits: each tile only offers its best to the row's running maximum.
+//! Greedy rows with no penalty never store their logits: each tile only offers its best to the row's running maximum.
 
 use std::f32::consts::LOG2_E;
 use std::sync::Mutex;
@@ -12,7 +12,7 @@ use super::linear::Linear;
 use super::product::{Finished, Rows, Sink, multiply};
 use super::simd::{Lanes, exp2, vectorized};
 use super::team::Team;
-use crate::{Error, Pick, Result};
+use crate::{Error, Penalty, Pick, Result};
 
 /// The most rows whose logits are in memory at once.
 const SAMPLED_ROWS: usize = 96;
@@ -23,10 +23,11 @@ pub(super) fn choose<S: Lanes>(
     rows: Rows<'_>,
     head: &Linear,
     picks: &[Pick],
+    penalty: Option<&Penalty>,
     logits: &mut Matrix,
 ) -> Result<Vec<u32>> {
     assert_eq!(rows.starts.len(), picks.len());
-    if picks.iter().all(|&pick| pick == Pick::Greedy) {
+    if penalty.is_none() && picks.iter().all(|&pick| pick == Pick::Greedy) {
         return likeliest(s, team, rows, head);
     }
     let tokens = Mutex::new(Vec::from_iter(picks.iter().map(|_| None)));
@@ -35,6 +36,9 @@ pub(super) fn choose<S: Lanes>(
         head.apply(s, team, Rows { starts, scales, ..rows }, false, logits);
         team.split_rows(logits.reshape(picks.len(), head.outputs), head.outputs, |start, logits| {
             for (row, logits) in (start..).zip(logits.chunks_exact_mut(head.outputs)) {
+                if let Some(penalty) = penalty {
+                    penalty.apply(first + row, logits);
+                }
                 let token = picks[row]
                     .take_with(logits, |logits, temperature| vectorized!(s, exponentiate(s, logits, temperature)))
                     .ok();

@@ -104,6 +104,8 @@ pub(super) struct Scratch {
     /// A few words for each row, from the host and for the host.
     pub(super) settings: Buffer,
     pub(super) answers: Buffer,
+    /// The tokens that a penalty applies to.
+    pub(super) seen: Buffer,
 }
 
 #[cfg(test)]

@@ -6,8 +6,8 @@ use candle_core::{Device, Tensor};
 use super::device::Element;
 use super::{Cuda, Limits};
 use crate::{
-    Activation, Backend, ConvSpec, Error, Heads, ImageSpec, NormKind, Pick, Precision, Reference, Result, Span, Step,
-    Workload,
+    Activation, Backend, ConvSpec, Error, Heads, ImageSpec, NormKind, Penalty, Pick, Precision, Reference, Result,
+    Span, Step, Workload,
 };
 
 /// Low enough that the check's prefix is attended to by matrix products.
@@ -216,8 +216,9 @@ impl<'a, B: Backend> Probe<'a, B> {
         let (mut input, head) = (self.input(WIDTH)?, self.linear(96, false, Activation::None)?);
         let sample = |draw| Pick::Sample { temperature: 0.7, top_p: 0.9, draw };
         let picks = [Pick::Greedy, sample(0.3), sample(0.8)].repeat(ROWS / 3);
+        let penalty = Penalty { factor: 2.0, seen: vec![(0..48).collect(); ROWS] };
         self.keep("the ids of choose", |backend| {
-            let tokens = input.fresh(backend).and_then(|x| backend.choose(x, &head, &picks))?;
+            let tokens = input.fresh(backend).and_then(|x| backend.choose(x, &head, &picks, Some(&penalty)))?;
             Ok(tokens.into_iter().map(|token| token as f32).collect())
         })?;
         for op in ["the ids of top_k", "the scores of top_k"] {

@@ -88,6 +88,17 @@ struct Weights {
     }
 };
 
+// The tokens of row `r` are `seen[seen[r]]` up to `seen[seen[r + 1]]`. The first block has the row `first`.
+KERNEL(penalise, T* logits, const int* seen, int first, int width, float factor) {
+    logits += long(blockIdx.x) * width;
+    const int row = first + blockIdx.x;
+    for (int i = seen[row] + threadIdx.x; i < seen[row + 1]; i += THREADS) {
+        Floats<1> logit = load<1>(logits + seen[i]);
+        logit.at[0] = logit.at[0] < 0.0f ? logit.at[0] * factor : logit.at[0] / factor;
+        store(logits + seen[i], logit);
+    }
+}
+
 // A row of `picks` is a temperature, a top-p and a draw. A temperature of zero takes the likeliest token.
 KERNEL(choose, const T* logits, const float* picks, int* tokens, int width) {
     logits += long(blockIdx.x) * width;

@@ -4,7 +4,7 @@ use super::buffer::{Matrix, Scratch};
 use super::device::{Element, Kernel, Operands, Product, THREADS};
 use super::linear::Linear;
 use super::queue::{Queue, values};
-use crate::{Activation, Error, Pick, Result, Scored};
+use crate::{Activation, Error, Penalty, Pick, Result, Scored};
 
 /// What the kernels answer for logits that are not numbers.
 const NOT_A_NUMBER: u32 = u32::MAX;
@@ -14,6 +14,7 @@ pub(super) fn tokens(
     scratch: &mut Scratch,
     (x, head): (&Matrix, &Linear),
     picks: &[Pick],
+    penalty: Option<&Penalty>,
 ) -> Result<Vec<u32>> {
     assert_eq!((x.rows.real, x.width), (picks.len(), head.inputs), "each row has a pick and fits the head");
     let rows = x.rows.padded;
@@ -25,13 +26,25 @@ pub(super) fn tokens(
     }
     queue.upload_words(&mut scratch.settings, &settings)?;
     queue.reserve(&mut scratch.answers, 4 * rows)?;
+    if let Some(penalty) = penalty {
+        queue.upload_words(&mut scratch.seen, &lists(&penalty.seen, rows))?;
+    }
+    // Takes the tokens of `count` rows from `first` on, whose logits are in `scratch.scores`.
+    let pick = |queue: &mut Queue, scratch: &Scratch, element, first: usize, count: usize| {
+        let width = head.outputs;
+        if let Some(penalty) = penalty {
+            let values = values![&scratch.scores, &scratch.seen, first, width, penalty.factor];
+            queue.launch(Kernel { element, ..queue.kernel("penalise", width) }, count * THREADS, values)?;
+        }
+        let values = values![&scratch.scores, scratch.settings.at(12 * first), scratch.answers.at(4 * first), width];
+        queue.launch(Kernel { element, ..queue.kernel("choose", width) }, count * THREADS, values)
+    };
 
     if head.bias.is_some() || head.activation != Activation::None {
         let mut logits = Matrix { data: std::mem::take(&mut scratch.scores), ..Matrix::default() };
         head.run(queue, scratch, x, &mut logits)?;
         scratch.scores = logits.data;
-        let values = values![&scratch.scores, &scratch.settings, &scratch.answers, logits.width];
-        queue.launch(queue.kernel("choose", logits.width), rows * THREADS, values)?;
+        pick(queue, scratch, queue.element, 0, rows)?;
     } else {
         // Logits stay floats, since bfloat16 would make ties of close ones. A multiple of 8 rows keeps `x` aligned.
         let (width, element) = (head.outputs, Element::F32);
@@ -42,13 +55,21 @@ pub(super) fn tokens(
             let product = Product { out_element: element, ..Product::plain(queue.element, count, x.width, width) };
             let (x, weight) = (x.data.at(first * x.width * queue.element.bytes()), head.weight.start());
             queue.multiply(product, Operands { x, weight, out: scratch.scores.start(), ..Operands::default() })?;
-            let values =
-                values![&scratch.scores, scratch.settings.at(12 * first), scratch.answers.at(4 * first), width];
-            queue.launch(Kernel { element, ..queue.kernel("choose", width) }, count * THREADS, values)?;
+            pick(queue, scratch, element, first, count)?;
         }
     }
     let tokens = queue.download(&scratch.answers, picks.len())?;
     if tokens.contains(&NOT_A_NUMBER) { Err(Error::NotANumber) } else { Ok(tokens) }
+}
+
+/// Where each of `rows` lists starts and the last ends, and then the lists. Those past the last of `seen` are empty.
+fn lists(seen: &[Vec<u32>], rows: usize) -> Vec<u32> {
+    let mut words = vec![rows as u32 + 1; rows + 1];
+    for row in 0..rows {
+        words.extend(seen.get(row).into_iter().flatten());
+        words[row + 1] = words.len() as u32;
+    }
+    words
 }
 
 pub(super) fn top_k(queue: &mut Queue, scratch: &mut Scratch, logits: &Matrix, k: usize) -> Result<Vec<Vec<Scored>>> {

@@ -42,8 +42,8 @@ use self::queue::{HostWeights, Queue};
 use self::step::Plan;
 use self::table::Indices;
 use crate::{
-    Activation, Backend, ConvSpec, Error, Heads, ImageSpec, Jpeg, NormKind, Pick, Precision, Result, Scored, Step,
-    Workload,
+    Activation, Backend, ConvSpec, Error, Heads, ImageSpec, Jpeg, NormKind, Penalty, Pick, Precision, Result, Scored,
+    Step, Workload,
 };
 
 /// The sizes at which ops change their method. Tests lower them, to reach every path with small shapes.
@@ -265,9 +265,9 @@ impl Backend for Cuda {
         cache.attend(queue, scratch, (qkv, heads, qk_norm), step, out)
     }
 
-    fn choose(&mut self, x: &Matrix, head: &Linear, picks: &[Pick]) -> Result<Vec<u32>> {
+    fn choose(&mut self, x: &Matrix, head: &Linear, picks: &[Pick], penalty: Option<&Penalty>) -> Result<Vec<u32>> {
         let (queue, scratch) = self.parts();
-        choose::tokens(queue, scratch, (x, head), picks)
+        choose::tokens(queue, scratch, (x, head), picks, penalty)
     }
 
     fn top_k(&mut self, logits: &Matrix, k: usize) -> Result<Vec<Vec<Scored>>> {

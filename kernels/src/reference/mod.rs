@@ -7,8 +7,8 @@ mod attention;
 use candle_core::{D, DType, Device, Tensor};
 
 use crate::{
-    Activation, Backend, ConvSpec, Error, Heads, ImageSpec, NormKind, PAGE_TOKENS, Pick, Precision, Result, Scored,
-    Step, choice,
+    Activation, Backend, ConvSpec, Error, Heads, ImageSpec, NormKind, PAGE_TOKENS, Penalty, Pick, Precision, Result,
+    Scored, Step, choice,
 };
 
 /// The backend that the others are tested against.
@@ -225,8 +225,12 @@ impl Backend for Reference {
         out.set(attention::over_cache(qkv.get(), heads, qk_norm, step, cache))
     }
 
-    fn choose(&mut self, x: &Slot, head: &Linear, picks: &[Pick]) -> Result<Vec<u32>> {
-        host_rows(&head.forward(x.get())?)?.iter_mut().zip(picks).map(|(logits, pick)| pick.take(logits)).collect()
+    fn choose(&mut self, x: &Slot, head: &Linear, picks: &[Pick], penalty: Option<&Penalty>) -> Result<Vec<u32>> {
+        let mut rows = host_rows(&head.forward(x.get())?)?;
+        if let Some(penalty) = penalty {
+            rows.iter_mut().enumerate().for_each(|(row, logits)| penalty.apply(row, logits));
+        }
+        rows.iter_mut().zip(picks).map(|(logits, pick)| pick.take(logits)).collect()
     }
 
     fn top_k(&mut self, logits: &Slot, k: usize) -> Result<Vec<Vec<Scored>>> {

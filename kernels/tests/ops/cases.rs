@@ -2,7 +2,7 @@
 
 use candle_core::{DType, Device, Tensor};
 use forebay_kernels::{
-    Activation, Backend, ConvSpec, Heads, ImageSpec, NormKind, PAGE_TOKENS, Pick, Result, Span, Step,
+    Activation, Backend, ConvSpec, Heads, ImageSpec, NormKind, PAGE_TOKENS, Penalty, Pick, Result, Span, Step,
 };
 use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
@@ -263,8 +263,15 @@ impl<B: Backend> Bench<B> {
                 top_p: [1.0, 0.95][row % 2],
                 draw: [0.1, 0.4, 0.6, 0.9][row / 2 % 4],
             };
-            for picks in [vec![Pick::Greedy; rows], Vec::from_iter((0..rows).map(sample))] {
-                let chosen = self.backend.choose(&x, &head, &picks)?;
+            let penalty = Penalty {
+                factor: 3.0,
+                seen: Vec::from_iter((0..rows).map(|row| (0..tokens as u32).step_by(2 + row % 3).collect())),
+            };
+            let greedy = vec![Pick::Greedy; rows];
+            for (picks, penalty) in
+                [(&greedy, None), (&greedy, Some(&penalty)), (&Vec::from_iter((0..rows).map(sample)), None)]
+            {
+                let chosen = self.backend.choose(&x, &head, picks, penalty)?;
                 self.outputs.push((
                     format!("choose {rows} x {tokens}, {:?}", picks[0]),
                     chosen.iter().map(|&id| id as f32).collect(),

@@ -112,7 +112,7 @@ fn choose<B: Backend>(mut backend: B, logits: &[f32], picks: &[Pick]) -> Result<
     let (mut rows, mut x) = Default::default();
     backend.load_indices(&vec![0; picks.len()], &mut rows)?;
     backend.embed(&table, &rows, &mut x)?;
-    backend.choose(&x, &head, picks)
+    backend.choose(&x, &head, picks, None)
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The one decoder: Llama, SmolLM2, Mistral, Qwen2 (which adds biases) and Qwen3 (which normalises each head).
 
-use forebay_kernels::{Activation, Backend, NormKind, Pick, Step, Workload};
+use forebay_kernels::{Activation, Backend, NormKind, Penalty, Pick, Step, Workload};
 use rayon::prelude::*;
 
 use super::decoder_config::Config;
@@ -122,6 +122,7 @@ impl<B: Backend> Decoder<B> {
         state: &mut State<B>,
         batch: &Batch,
         picks: &[Pick],
+        penalty: Option<&Penalty>,
     ) -> Result<Vec<u32>> {
         let State { caches, step, tokens, buffers } = state;
         backend.load_step(&batch.step, &self.config.frequencies, step)?;
@@ -140,6 +141,10 @@ impl<B: Backend> Decoder<B> {
                 out,
             )
         })?;
-        Ok(if picks.is_empty() { Vec::new() } else { backend.choose(&buffers.normed, &self.lm_head, picks)? })
+        Ok(if picks.is_empty() {
+            Vec::new()
+        } else {
+            backend.choose(&buffers.normed, &self.lm_head, picks, penalty)?
+        })
     }
 }

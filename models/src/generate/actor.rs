@@ -106,16 +106,19 @@ impl<B: Backend> GeneratorActor for Actor<B> {
 
     fn step(&mut self) -> Result<Vec<(u64, Result<Answer, BadRow>)>> {
         if self.scheduler.len() > 0 {
-            let picks = Vec::from_iter(self.scheduler.plan(&mut self.batch).map(|row| self.rules.pick(row)));
-            let tokens = match self.decoder.forward(&mut self.backend, &mut self.state, &self.batch, &picks) {
-                Err(Error::Kernel(OutOfMemory)) if self.batch.tokens.len() > 1 => {
-                    self.scheduler.halve(self.batch.tokens.len(), self.limits.pages);
-                    self.state.release();
-                    self.backend.release_scratch()?;
-                    return Ok(Vec::new());
-                }
-                tokens => tokens?,
-            };
+            let rows = Vec::from_iter(self.scheduler.plan(&mut self.batch));
+            let (picks, penalty) =
+                (Vec::from_iter(rows.iter().map(|row| self.rules.pick(row))), self.rules.penalty(&rows));
+            let tokens =
+                match self.decoder.forward(&mut self.backend, &mut self.state, &self.batch, &picks, penalty.as_ref()) {
+                    Err(Error::Kernel(OutOfMemory)) if self.batch.tokens.len() > 1 => {
+                        self.scheduler.halve(self.batch.tokens.len(), self.limits.pages);
+                        self.state.release();
+                        self.backend.release_scratch()?;
+                        return Ok(Vec::new());
+                    }
+                    tokens => tokens?,
+                };
             for (row, answer) in self.scheduler.advance(&tokens, |row| self.rules.answer(row).transpose()) {
                 let twins = self.twins.remove(&row.prompt).unwrap_or_default();
                 self.ended.extend(twins.into_iter().map(|id| (id, answer.clone())));

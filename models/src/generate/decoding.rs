@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use forebay_kernels::Pick;
+use forebay_kernels::{Penalty, Pick};
 use serde::{Deserialize, Serialize};
 
+use super::habits::Habits;
 use super::scheduler::Row;
-use crate::{BadRow, Error, ModelFiles, Result, Tokenizer};
+use crate::{BadRow, Error, Result, Tokenizer};
 
 /// The settings that decide a prompt's answer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -62,50 +63,19 @@ impl Decoding {
     }
 }
 
-/// The tokens that end a model's turn.
-pub(super) fn end_tokens(files: &ModelFiles, tokenizer: &Tokenizer) -> Result<Vec<u32>> {
-    #[derive(Deserialize)]
-    #[serde(untagged)]
-    enum Ids {
-        One(u32),
-        Many(Vec<u32>),
-    }
-    #[derive(Deserialize)]
-    struct Config {
-        eos_token_id: Option<Ids>,
-    }
-    if files.has_random_weights() {
-        // Every answer then has the same length, which a benchmark needs.
-        return Ok(Vec::new());
-    }
-    let listed = |file| Ok::<_, Error>(files.optional_json::<Config>(file)?.and_then(|config| config.eos_token_id));
-    let mut tokens = match listed("generation_config.json")?.or(listed("config.json")?) {
-        Some(Ids::One(id)) => vec![id],
-        Some(Ids::Many(ids)) => ids,
-        None => Vec::new(),
-    };
-    tokens.extend(tokenizer.eos_token());
-    Ok(tokens)
-}
-
 /// [`Decoding`] for one model.
 pub(super) struct Rules {
     pub(super) decoding: Decoding,
     /// The most tokens in a prompt and its answer together.
     pub(super) context: usize,
     tokenizer: Arc<Tokenizer>,
-    end_tokens: Vec<u32>,
+    habits: Habits,
 }
 
 impl Rules {
-    pub(super) fn new(
-        decoding: &Decoding,
-        context: usize,
-        tokenizer: Arc<Tokenizer>,
-        end_tokens: Vec<u32>,
-    ) -> Result<Self> {
+    pub(super) fn new(decoding: &Decoding, context: usize, tokenizer: Arc<Tokenizer>, habits: Habits) -> Result<Self> {
         decoding.check()?;
-        Ok(Self { decoding: decoding.clone(), context, tokenizer, end_tokens })
+        Ok(Self { decoding: decoding.clone(), context, tokenizer, habits })
     }
 
     pub(super) fn is_greedy(&self) -> bool {
@@ -122,10 +92,25 @@ impl Rules {
         Pick::Sample { temperature, top_p, draw: (bits >> 40) as f32 / (1 << 24) as f32 }
     }
 
+    /// The model's repetition penalty for the next token of `rows`, if it has one.
+    pub(super) fn penalty(&self, rows: &[&Row]) -> Option<Penalty> {
+        let factor = self.habits.repetition_penalty?;
+        // For each token, the last row that had it, counted from one.
+        let mut marks = Vec::new();
+        let distinct = |(row, mark): (&&Row, u32)| {
+            let is_new = |&token: &u32| {
+                marks.resize(marks.len().max(token as usize + 1), 0);
+                std::mem::replace(&mut marks[token as usize], mark) != mark
+            };
+            row.prompt.iter().chain(&row.output).copied().filter(is_new).collect()
+        };
+        Some(Penalty { factor, seen: rows.iter().zip(1..).map(distinct).collect() })
+    }
+
     /// `row`'s answer, if its last token ended it.
     pub(super) fn answer(&self, row: &Row) -> Result<Option<Answer>, BadRow> {
         let (output, finish) = match row.output.split_last() {
-            Some((last, before)) if self.end_tokens.contains(last) => (before, Some(Finish::Stop)),
+            Some((last, before)) if self.habits.end_tokens.contains(last) => (before, Some(Finish::Stop)),
             _ if row.output.len() >= self.decoding.max_tokens || row.len() >= self.context => {
                 (&row.output[..], Some(Finish::Length))
             }

@@ -5,6 +5,7 @@
 
 mod actor;
 mod decoding;
+mod habits;
 mod scheduler;
 mod tree;
 
@@ -16,6 +17,7 @@ pub use self::actor::GeneratorActor;
 use self::actor::{Actor, Limits};
 use self::decoding::Rules;
 pub use self::decoding::{Answer, Decoding, Finish};
+use self::habits::Habits;
 use self::tree::pages_for;
 use crate::arch::decoder::Decoder;
 use crate::runtime::with_backend;
@@ -38,7 +40,7 @@ const GPU_ROWS: (usize, usize) = (64, 4096);
 pub struct Generator {
     model: Box<dyn Spawn>,
     tokenizer: Arc<Tokenizer>,
-    end_tokens: Vec<u32>,
+    habits: Habits,
     /// The pages that fit in two thirds of a GPU's free memory. The rest is for activations.
     device_pages: Option<usize>,
     /// The size of the weights at the runtime's precision, which the time for a token goes by.
@@ -73,8 +75,8 @@ impl Generator {
             Precision::Bf16 => 2,
             Precision::Int8 => 1,
         } * decoder.multiplied_weights();
-        let (model, end_tokens) = (Box::new((decoder, backend)), decoding::end_tokens(files, &tokenizer)?);
-        Ok(Self { model, tokenizer, end_tokens, device_pages, weight_bytes, runtime: *runtime })
+        let (model, habits) = (Box::new((decoder, backend)), Habits::read(files, &tokenizer)?);
+        Ok(Self { model, tokenizer, habits, device_pages, weight_bytes, runtime: *runtime })
     }
 
     /// The model's tokenizer.
@@ -114,7 +116,7 @@ trait Spawn: Send + Sync {
 impl<B: Backend> Spawn for (Arc<Decoder<B>>, B) {
     fn spawn(&self, generator: &Generator, decoding: &Decoding, capacity: Capacity) -> Result<Box<dyn GeneratorActor>> {
         let ((decoder, backend), runtime) = (self, &generator.runtime);
-        let rules = Rules::new(decoding, decoder.context(), generator.tokenizer.clone(), generator.end_tokens.clone())?;
+        let rules = Rules::new(decoding, decoder.context(), generator.tokenizer.clone(), generator.habits.clone())?;
         let (page_bytes, threads) = (decoder.page_bytes(backend), runtime.threads(capacity.actors));
         let (rows, one_row) = (capacity.rows.max(1), pages_for(decoder.context().min(DEFAULT_ROW_TOKENS)));
         let share = |pages: usize| pages / capacity.actors.max(1);

@@ -64,10 +64,10 @@ def answer(model: Any, tokenizer: Any, case: Case, max_tokens: int) -> tuple[dic
     else:
         ids = tokenizer.apply_chat_template(chat, add_generation_prompt=True, enable_thinking=False, return_dict=False)
     prompt = torch.tensor([ids])
-    settings = {"do_sample": False, "output_logits": True, "return_dict_in_generate": True}
+    settings = {"do_sample": False, "output_scores": True, "return_dict_in_generate": True}
     output = model.generate(prompt, attention_mask=torch.ones_like(prompt), max_new_tokens=max_tokens, **settings)
     tokens = output.sequences[0, len(ids) :].tolist()
-    best = torch.cat(output.logits).topk(2).values
+    best = torch.cat(output.scores).topk(2).values
     expected = {
         **asdict(case),
         "max_tokens": max_tokens,
@@ -100,6 +100,7 @@ def checkpoint(
     dtype: torch.dtype,
     old_layout: bool = False,
     shard_size: str = "1GB",
+    repetition_penalty: float | None = None,
     **settings: Any,
 ) -> None:
     tokens = {"bos_token_id": tokenizer.bos_token_id, "eos_token_id": tokenizer.eos_token_id}
@@ -108,6 +109,7 @@ def checkpoint(
         config = AutoConfig.for_model(**SHAPE | tokens | settings, vocab_size=len(tokenizer))
         model = AutoModelForCausalLM.from_config(config)
         randomize(model, seed)
+        model.generation_config.repetition_penalty = repetition_penalty
         model.to(dtype).save_pretrained(folder, max_shard_size=shard_size)
         tokenizer.save_pretrained(folder)
         tokenizer.backend_tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
@@ -149,6 +151,7 @@ def write() -> None:
         tie_word_embeddings=True,
         rope_parameters={"rope_type": "default", "rope_theta": 1e6},
     )
+    checkpoint("qwen2-penalty", vocabularies.qwen(), torch.bfloat16, repetition_penalty=1.3, model_type="qwen2")
     checkpoint("qwen3", vocabularies.qwen(), torch.bfloat16, model_type="qwen3", head_dim=32, num_key_value_heads=1)
     checkpoint(
         "mistral", vocabularies.sentencepiece(legacy=False), torch.float16, model_type="mistral", sliding_window=None

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tempfile::TempDir;
 
-pub(crate) const DECODERS: [&str; 5] = ["llama3", "llama-linear", "qwen2", "qwen3", "mistral"];
+pub(crate) const DECODERS: [&str; 6] = ["llama3", "llama-linear", "qwen2", "qwen2-penalty", "qwen3", "mistral"];
 pub(crate) const CLASSIFIERS: [&str; 5] = ["resnet-basic", "resnet-bottleneck", "timm-basic", "timm-bottleneck", "vit"];
 pub(crate) const BACKENDS: [BackendKind; 2] = [BackendKind::Reference, BackendKind::Tuned];
 pub(crate) const SMOLLM: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";

@@ -52,13 +52,14 @@ fn tiny_models_give_transformers_answers_alone_and_together() {
 
 /// Shows that the test above can fail: the checkpoints are sensitive to the settings that they cover.
 #[test]
-fn the_tiny_models_answers_depend_on_their_rope_settings() {
-    for (name, changes) in [
-        ("llama3", json!({"rope_scaling": null})),
-        ("llama-linear", json!({"rope_parameters": {"rope_type": "default", "rope_theta": 10000.0}})),
-        ("qwen2", json!({"rope_theta": 10000.0})),
+fn the_tiny_models_answers_depend_on_their_settings() {
+    for (name, file, changes) in [
+        ("llama3", "config.json", json!({"rope_scaling": null})),
+        ("llama-linear", "config.json", json!({"rope_parameters": {"rope_type": "default", "rope_theta": 10000.0}})),
+        ("qwen2", "config.json", json!({"rope_theta": 10000.0})),
+        ("qwen2-penalty", "generation_config.json", json!({"repetition_penalty": 1.0})),
     ] {
-        let copy = edited(name, "config.json", changes);
+        let copy = edited(name, file, changes);
         let files = in_folder(copy.path());
         let cases: Vec<TextCase> = files.json("expected.json").unwrap();
         let generator = Generator::load(&files, &on_cpu(BackendKind::Tuned)).unwrap();

@@ -40,6 +40,12 @@ fn an_unsupported_architecture_or_setting_is_refused_by_name() {
 }
 
 #[test]
+fn a_decoding_rule_that_is_not_applied_is_refused_by_name() {
+    let copy = edited("qwen3", "generation_config.json", json!({"no_repeat_ngram_size": 3}));
+    assert!(refusal(copy.path(), true).to_string().contains("no_repeat_ngram_size"));
+}
+
+#[test]
 fn a_model_of_the_other_task_is_refused_by_name() {
     assert!(refusal(&path("checkpoints/vit"), true).to_string().contains("ViTForImageClassification"));
     assert!(refusal(&path("checkpoints/qwen3"), false).to_string().contains("Qwen3ForCausalLM"));
