@@ -5,6 +5,8 @@
 use std::fs::{self, File, Metadata};
 use std::io::{ErrorKind, Read};
 use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use rustix::io::Errno;
 
@@ -32,10 +34,32 @@ pub enum Failure {
 }
 
 /// The version of the photo at `path`, without reading it.
-pub fn version(path: &str) -> Result<Version, Failure> {
+fn version(path: &str) -> Result<Version, Failure> {
     let metadata = inspect(path)?;
     let modified_nanos = i128::from(metadata.mtime()) * 1_000_000_000 + i128::from(metadata.mtime_nsec());
     Ok(Version { size: metadata.len(), modified_nanos })
+}
+
+/// Tells missing photos from missing storage. An unmounted share answers "not found", just as a deleted file does,
+/// but it also takes with it the folder in which the last photo was found.
+#[derive(Debug, Default)]
+pub struct Finder {
+    last_folder: Mutex<PathBuf>,
+}
+
+impl Finder {
+    /// The version of the photo at `path`. A failure is the storage's if that folder has gone.
+    pub fn version(&self, path: &str) -> Result<Version, Failure> {
+        let (version, mut last) = (version(path), self.last_folder.lock().unwrap_or_else(PoisonError::into_inner));
+        match (&version, Path::new(path).parent()) {
+            (Ok(_), Some(folder)) => folder.clone_into(&mut last),
+            (Err(Failure::BadRow(_)), _) if !last.as_os_str().is_empty() => {
+                fs::metadata(&*last).map_err(|cause| Failure::Storage(Error::Read { path: last.clone(), cause }))?;
+            }
+            _ => {}
+        }
+        version
+    }
 }
 
 /// The encoded photo at `path`.
@@ -111,6 +135,15 @@ mod tests {
         let folder = Folder::new();
         File::create(folder.path("huge.jpg")).unwrap().set_len(MAX_PHOTO_BYTES + 1).unwrap();
         assert_eq!(reason(&folder.path("huge.jpg")), "the file has 513 MiB; the limit for a photo is 512 MiB");
+    }
+
+    #[test]
+    fn a_folder_that_vanishes_mid_job_is_a_fault_of_the_storage() {
+        let (folder, finder) = (Folder::new(), Finder::default());
+        finder.version(&folder.write("share/a.jpg", "one")).unwrap();
+        assert!(matches!(finder.version(&folder.path("elsewhere/b.jpg")), Err(Failure::BadRow(_))));
+        fs::rename(folder.path("share"), folder.path("gone")).unwrap();
+        assert!(matches!(finder.version(&folder.path("share/b.jpg")), Err(Failure::Storage(_))));
     }
 
     #[test]

@@ -121,7 +121,7 @@ impl Task for Labelling {
     type Answer = Guesses;
 
     fn identify(&self, row: Row<'_>, identity: &mut Vec<u8>) -> Result<(), RowError> {
-        Photos::identify(row, identity)
+        self.photos.identify(row, identity)
     }
 
     fn prepare(&self, row: Row<'_>, scratch: &Scratch) -> Result<Photo, RowError> {

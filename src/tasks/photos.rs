@@ -6,7 +6,7 @@ use forebay_models::{BadRow, Fidelity, Offload, Photo, Precision, Preprocessor};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::engine::{Row, RowError, Scratch};
-use crate::io::photo::{self, Failure};
+use crate::io::photo::{self, Failure, Finder};
 use crate::{Error, Result};
 
 /// Refuses a column that is missing, or that can hold neither paths nor files.
@@ -73,20 +73,21 @@ pub(super) struct Photos {
     preprocessor: Preprocessor,
     fidelity: Fidelity,
     offload: Offload,
+    finder: Finder,
 }
 
 impl Photos {
     /// Below f32, the model's own rounding outweighs that of decoding a large JPEG at reduced scale.
     pub(super) fn new(preprocessor: Preprocessor, precision: Precision, offload: Offload) -> Self {
         let fidelity = if precision == Precision::F32 { Fidelity::Exact } else { Fidelity::Fast };
-        Self { preprocessor, fidelity, offload }
+        Self { preprocessor, fidelity, offload, finder: Finder::default() }
     }
 
     /// A file is known by its path, size and modification time, so a finished photo is not read again.
-    pub(super) fn identify(row: Row<'_>, identity: &mut Vec<u8>) -> Result<(), RowError> {
+    pub(super) fn identify(&self, row: Row<'_>, identity: &mut Vec<u8>) -> Result<(), RowError> {
         match Cell::of(row)? {
             Cell::Path(path) => {
-                let version = photo::version(path).map_err(unreadable(path))?;
+                let version = self.finder.version(path).map_err(unreadable(path))?;
                 identity.extend(version.size.to_le_bytes());
                 identity.extend(version.modified_nanos.to_le_bytes());
                 identity.extend(path.as_bytes());
@@ -99,7 +100,7 @@ impl Photos {
     pub(super) fn prepare(&self, row: Row<'_>, scratch: &Scratch) -> Result<Photo, RowError> {
         match Cell::of(row)? {
             Cell::Path(path) => {
-                let size = photo::version(path).map_err(unreadable(path))?.size;
+                let size = self.finder.version(path).map_err(unreadable(path))?.size;
                 let _file = scratch.fetch.reserve(size as usize);
                 let bytes = photo::read(path).map_err(unreadable(path))?;
                 self.decode(&bytes, scratch).map_err(|reason| RowError::Bad(format!("{path}: {reason}")))

@@ -78,7 +78,12 @@ impl Layout {
 
         let has_header = match options.header {
             Some(given) => given,
-            None if !options.names.is_empty() => top.cells == options.names || heads_values(top, below, rules),
+            None if !options.names.is_empty() && top.cells != options.names && heads_values(top, below, rules) => {
+                let reason = "this row could be a header that --names replaces, or data. Say which with --header or \
+                              --no-header.";
+                return Err(refuse(reason.into()));
+            }
+            None if !options.names.is_empty() => top.cells == options.names,
             None if looks_like_data(top, below, rules) => {
                 let reason = "this row looks like data, not column names. Say which with --header or --no-header, \
                               or name the columns with --names.";
@@ -154,7 +159,7 @@ impl Sample {
             (start, follows_blank) = (end, is_blank);
         }
         let options = &rules.options;
-        let may_have_title = options.header.is_none() && options.skip_rows == 0;
+        let may_have_title = options.header.is_none() && options.skip_rows == 0 && options.names.is_empty();
         Self { delimiter, top: if may_have_title { below_title(&rows, rules).unwrap_or(0) } else { 0 }, rows }
     }
 

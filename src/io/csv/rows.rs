@@ -25,6 +25,11 @@ impl Rows {
             let next = split_row(&mut bytes, at, layout.delimiter, &mut cells)
                 .map_err(|fault| origin.error_after(&bytes[..fault.at], fault.reason))?;
             let row = &cells[first..];
+            if layout.delimiter == b'\t' && width > 1 && is_many_rows(&bytes[at..next], width) {
+                let reason = "a quote here joins lines that each look like a whole row. If it is only text, put the \
+                              cell in quotes and write that quote twice (\"\").";
+                return Err(origin.error_after(&bytes[..at], reason));
+            }
             if row.iter().all(|cell| cell.is_absent(&bytes)) {
                 cells.truncate(first);
             } else if row.len() != width {
@@ -99,4 +104,12 @@ fn check_ragged(row: &[Span], bytes: &[u8], layout: &Layout, ends_file: bool) ->
     } else {
         Ok(())
     }
+}
+
+/// Whether what was read as one row of a TSV is also several rows of `width` cells, as it is when the file's writer
+/// did not treat quotes as special.
+fn is_many_rows(row: &[u8], width: usize) -> bool {
+    let row = row.strip_suffix(b"\n").unwrap_or(row);
+    let is_whole = |line: &[u8]| memchr::memchr_iter(b'\t', line).count() == width - 1;
+    memchr::memchr(b'\n', row).is_some() && row.split(|&byte| byte == b'\n').all(is_whole)
 }

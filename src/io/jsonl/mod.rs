@@ -204,6 +204,7 @@ impl<W: Write> JsonEncoder<W> {
 
 impl<W: Write + Send> Encoder for JsonEncoder<W> {
     fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
+        batch.columns().iter().try_for_each(|column| super::output::check_times(column))?;
         self.0.write(batch).map_err(system_cause)
     }
 

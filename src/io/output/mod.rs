@@ -21,6 +21,7 @@ use self::parts::{Folder, Parts};
 use self::staged::Staged;
 use self::terminal::TableEncoder;
 pub(crate) use self::text::CellText;
+pub(super) use self::text::check_times;
 use super::csv::CsvEncoder;
 use super::format::{extension, refuse_url};
 use super::ipc::{IpcEncoder, system_cause};

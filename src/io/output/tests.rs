@@ -383,3 +383,16 @@ fn rows_too_wide_for_the_terminal_are_listed_one_by_one() {
     let expected = " id      445000000\n parent  445000000\n text    one\n\n id      445000001\n parent  445000001\n text    two\n\n";
     assert_eq!(String::from_utf8(screen).unwrap(), expected);
 }
+
+#[test]
+fn a_date_with_no_spelling_is_an_error_and_never_a_cell() {
+    let endless = || Date32Array::from(vec![i32::MAX]);
+    let nested = StructArray::try_from(vec![("d", array(endless()))]).unwrap();
+    for rows in [rows_of([("d", array(endless()))]), rows_of([("s", array(nested))])] {
+        for target in ["out.csv", "out.jsonl"] {
+            let folder = Folder::new();
+            let mut writer = prepare(&folder, target, false).unwrap().writer(rows.schema()).unwrap();
+            assert_refused(writer.write(&rows), &["no form as text", "Parquet"]);
+        }
+    }
+}

@@ -1,11 +1,12 @@
 //! Cells as text, for CSV and the terminal. Numbers read back exactly, and nested values are JSON.
 
-use std::io::{self, Write};
+use std::io;
 use std::sync::LazyLock;
 
-use arrow::array::{Array, ArrayRef, RecordBatch, StringArray, cast::AsArray};
+use arrow::array::{Array, ArrayRef, RecordBatch, StringArray, cast::AsArray, make_array};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, FieldRef};
+use arrow::error::ArrowError;
 use arrow::json::writer::{EncoderOptions, NullableEncoder, make_encoder};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
@@ -34,7 +35,10 @@ impl<'a> CellText<'a> {
         let style = match array.data_type() {
             DataType::Utf8 => Ok(Style::Text(array.as_string())),
             DataType::Timestamp(..) => ArrayFormatter::try_new(array, &PLAIN).map(Style::Timestamp),
-            kind if kind.is_nested() => make_encoder(field, array, &JSON).map(Style::Json),
+            kind if kind.is_nested() => {
+                check_times(array)?;
+                make_encoder(field, array, &JSON).map(Style::Json)
+            }
             _ => ArrayFormatter::try_new(array, &PLAIN).map(Style::Plain),
         };
         let unsupported = |error| {
@@ -55,10 +59,10 @@ impl<'a> CellText<'a> {
         match &mut self.style {
             Style::Text(array) => out.extend_from_slice(array.value(row).as_bytes()),
             Style::Json(encoder) => encoder.encode(row, out),
-            Style::Plain(formatter) => write!(out, "{}", formatter.value(row))?,
+            Style::Plain(formatter) => append_formatted(formatter, row, out)?,
             Style::Timestamp(formatter) => {
                 let start = out.len();
-                write!(out, "{}", formatter.value(row))?;
+                append_formatted(formatter, row, out)?;
                 // Spreadsheets take `2024-01-31 10:00:00` for a time, and not the form with a T.
                 if let Some(separator @ b'T') = out.get_mut(start + 10) {
                     *separator = b' ';
@@ -67,4 +71,32 @@ impl<'a> CellText<'a> {
         }
         Ok(())
     }
+}
+
+fn append_formatted(formatter: &ArrayFormatter<'_>, row: usize, out: &mut Vec<u8>) -> io::Result<()> {
+    struct Bytes<'a>(&'a mut Vec<u8>);
+    impl std::fmt::Write for Bytes<'_> {
+        fn write_str(&mut self, text: &str) -> std::fmt::Result {
+            self.0.extend_from_slice(text.as_bytes());
+            Ok(())
+        }
+    }
+    formatter.value(row).write(&mut Bytes(out)).map_err(no_text)
+}
+
+fn no_text(error: ArrowError) -> io::Error {
+    io::Error::other(format!("a value has no form as text ({error}). Write Parquet or Arrow."))
+}
+
+/// Fails if `array` holds a date or time that cannot be spelt, at any depth. Arrow's JSON encoder would write its
+/// own error message in that value's place.
+pub(in crate::io) fn check_times(array: &dyn Array) -> io::Result<()> {
+    if array.data_type().is_temporal() {
+        let (formatter, mut text) = (ArrayFormatter::try_new(array, &PLAIN).map_err(no_text)?, Vec::new());
+        return (0..array.len()).try_for_each(|row| {
+            text.clear();
+            append_formatted(&formatter, row, &mut text)
+        });
+    }
+    array.to_data().child_data().iter().try_for_each(|child| check_times(&make_array(child.clone())))
 }

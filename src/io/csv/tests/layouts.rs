@@ -147,10 +147,23 @@ fn years_and_positions_can_name_columns() {
 #[test]
 fn given_names_replace_a_header_or_stand_for_one() {
     let names = || CsvOptions { names: vec!["pet".into(), "age".into()], ..CsvOptions::default() };
-    for content in ["Rex,3\nTom,5\n", "name,years\nRex,3\nTom,5\n", "pet,age\nRex,3\nTom,5\n"] {
+    for content in ["Rex,3\nTom,5\n", "pet,age\nRex,3\nTom,5\n"] {
         assert_eq!(lines_with(content, names()), ["pet Utf8: Rex|Tom", "age Int64: 3|5"], "{content}");
     }
+    let renamed = "name,years\nRex,3\nTom,5\n";
+    assert_eq!(
+        lines_with(renamed, CsvOptions { header: Some(true), ..names() }),
+        ["pet Utf8: Rex|Tom", "age Int64: 3|5"]
+    );
+    assert_refused(read_with("Ann,unknown\nRex,3\nTom,5\n", names()), &["line 1", "--header", "--no-header"]);
+    assert_eq!(lines_with("Ann,\nRex,Rome\nTom,Oslo\n", names())[0], "pet Utf8: Ann|Rex|Tom");
     assert_refused(read_with("a,b,c\n", names()), &["3 cells", "--names gives 2"]);
+}
+
+#[test]
+fn stray_quotes_never_merge_the_rows_of_a_tsv() {
+    assert_refused(read("id\ttext\n1\t\"Quoted start\n2\tb\n3\tnail 5\"\n4\td\n"), &["line 2", "joins lines"]);
+    assert_eq!(lines("id\ttext\n1\t\"two\nlines\"\n2\tb\n")[0], "id Int64: 1|2");
 }
 
 #[test]
