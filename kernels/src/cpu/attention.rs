@@ -49,7 +49,7 @@ pub(super) fn attend<S: Lanes, E: Float>(
             let spans = step.spans.iter().filter(|span| span.queries.start < tokens.end && span.queries.end > first);
             // Pages that few queries read come from far away, so they are fetched while shared ones are multiplied.
             let mut own = spans.clone().filter(|span| span.queries.len() <= 2).map(|span| span.pages.clone());
-            let upcoming = own.next().map(|first| first.start..own.last().unwrap_or(first).end);
+            let upcoming = own.next().map(|first| first.start..own.next_back().unwrap_or(first).end);
             let mut task = Task {
                 s,
                 heads,
