@@ -1,4 +1,4 @@
-//! Memory for weights, activations and caches: aligned, zero at first, and on huge pages where the system has them.
+//! Memory for weights, activations and caches: aligned, zero at first, and mostly on huge pages.
 //!
 //! Streaming weights through 4 KB pages costs a TLB miss and, at load, a fault for each. Most layers are smaller than
 //! a huge page, so buffers are cut from shared mappings. Pages that are never touched take no memory.
@@ -29,15 +29,21 @@ impl Buffer {
     pub(super) fn new<T>(len: usize) -> Self {
         let bytes = (len * size_of::<T>()).next_multiple_of(CACHE_LINE) + CACHE_LINE;
         if bytes > MAPPING_BYTES / 2 {
-            return Self { part: Some((map(bytes), 0..bytes)) };
+            return Self { part: Some((map(bytes, true), 0..bytes)) };
         }
         let mut current = CURRENT.lock().expect("no allocation panics");
         let (mapping, start) = match current.0.upgrade() {
             Some(mapping) if current.1 + bytes <= MAPPING_BYTES => (mapping, current.1),
-            _ => (map(MAPPING_BYTES), 0),
+            _ => (map(MAPPING_BYTES, true), 0),
         };
         *current = (Arc::downgrade(&mapping), start + bytes);
         Self { part: Some((mapping, start..start + bytes)) }
+    }
+
+    /// Zeros on small pages, for memory that threads fill bit by bit: they would all stall on each new huge page.
+    pub(super) fn gradual(bytes: usize) -> Self {
+        let bytes = bytes.next_multiple_of(CACHE_LINE) + CACHE_LINE;
+        Self { part: Some((map(bytes, false), 0..bytes)) }
     }
 
     /// The first `len` values. If the buffer has to grow for that, its contents are lost.
@@ -64,13 +70,15 @@ impl Buffer {
     }
 }
 
-fn map(bytes: usize) -> Arc<MmapRaw> {
+fn map(bytes: usize, huge_pages: bool) -> Arc<MmapRaw> {
     let Ok(mapping) = MmapMut::map_anon(bytes) else {
         handle_alloc_error(Layout::array::<u8>(bytes).expect("a buffer fits the address space"))
     };
     // This is only advice, and a kernel without huge pages refuses it.
-    #[cfg(target_os = "linux")]
-    let _ = mapping.advise(memmap2::Advice::HugePage);
+    if huge_pages {
+        #[cfg(target_os = "linux")]
+        let _ = mapping.advise(memmap2::Advice::HugePage);
+    }
     Arc::new(mapping.into())
 }
 

@@ -194,7 +194,7 @@ impl Backend for Cpu {
 
     fn new_cache(&self, heads: Heads, pages: usize) -> Result<Cache> {
         check(heads)?;
-        Ok(Cache { values: Buffer::new::<u8>(pages * self.page_bytes(heads)), pages })
+        Ok(Cache { values: Buffer::gradual(pages * self.page_bytes(heads)), pages })
     }
 
     fn load_indices(&mut self, indices: &[u32], out: &mut Vec<u32>) -> Result<()> {

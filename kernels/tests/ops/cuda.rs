@@ -2,7 +2,7 @@
 
 use candle_core::{DType, Device, Tensor};
 use forebay_kernels::cuda::{Cuda, Limits};
-use forebay_kernels::{Activation, Backend, Error, Heads, Pick, Precision, Reference, Result, Workload};
+use forebay_kernels::{Activation, Backend, Error, Heads, Penalty, Pick, Precision, Reference, Result, Workload};
 use forebay_shim::{SMALL, Shim};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
@@ -38,8 +38,9 @@ fn every_kernel_runs_on_the_host_and_matches_the_reference() {
             });
         }
     });
-    // Photos have a test among the models', and a decoder's logits are bfloat16 only after a head with a bias.
-    let elsewhere = ["resize_", "gelu_bf16", "choose_bf16"];
+    // Photos have a test among the models', and a decoder's logits are bfloat16 only after a head with a bias,
+    // as in the test of sampling.
+    let elsewhere = ["resize_", "gelu_bf16", "choose_bf16", "penalise_bf16"];
     let unused = gpu.unused_kernels().into_iter().filter(|name| !elsewhere.iter().any(|start| name.starts_with(start)));
     assert_eq!(Vec::from_iter(unused), [""; 0]);
     assert_eq!(gpu.state().used, 0);
@@ -103,7 +104,7 @@ fn an_op_that_ran_out_of_memory_can_be_tried_again() {
     assert_eq!(swap(&mut backend, &[3, 0]).unwrap(), [7.0, 6.0, 1.0, 0.0]);
 }
 
-/// The tokens that `picks` take from `logits`, which a head adds as its bias.
+/// The tokens that `picks` take from `logits`, which a head adds as its bias, with a penalty on every third.
 fn choose<B: Backend>(mut backend: B, logits: &[f32], picks: &[Pick]) -> Result<Vec<u32>> {
     let zeros = |rows| Tensor::zeros((rows, 1), DType::F32, &Device::Cpu).unwrap();
     let bias = Tensor::new(logits, &Device::Cpu)?;
@@ -112,7 +113,8 @@ fn choose<B: Backend>(mut backend: B, logits: &[f32], picks: &[Pick]) -> Result<
     let (mut rows, mut x) = Default::default();
     backend.load_indices(&vec![0; picks.len()], &mut rows)?;
     backend.embed(&table, &rows, &mut x)?;
-    backend.choose(&x, &head, picks, None)
+    let seen = vec![(0..logits.len() as u32).step_by(3).collect(); picks.len()];
+    backend.choose(&x, &head, picks, Some(&Penalty { factor: 2.0, seen }))
 }
 
 #[test]
