@@ -3,7 +3,7 @@
 //! The journal is removed only after the output is committed, so at every moment finished work is in one or the
 //! other. A job that is dropped stops its stages and saves the journal.
 
-use std::path::{self, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -41,8 +41,7 @@ pub(super) struct Job {
 impl Job {
     pub(super) fn start(plan: Plan, output: Option<&Path>, options: &RunOptions) -> Result<Self> {
         if let Some(path) = &options.stats {
-            let is_output =
-                |path: &Path| output.is_some_and(|out| path::absolute(out).ok() == path::absolute(path).ok());
+            let is_output = |path: &Path| output.is_some_and(|output| resolved(path).starts_with(resolved(output)));
             Stats::check_target(path, options.overwrite, |path| plan.reads(path) || is_output(path))?;
         }
         let journal = journal_folder::choose(&plan, output, options)?;
@@ -56,7 +55,13 @@ impl Job {
             let (operator, side_table, audience) = (Arc::clone(operator), plan.side_table(index)?, options.clone());
             let loaded = options.cancel.race(move || {
                 let on_download = &|download| audience.tell(Progress::Downloading(&download));
-                operator.model.load(Loading { columns: &operator.reads, side_table, cores, on_download })
+                operator.model.load(Loading {
+                    columns: &operator.reads,
+                    side_table,
+                    cores,
+                    memory: system::memory(),
+                    on_download,
+                })
             })?;
             stats.device.get_or_insert(loaded.device);
             stats.precision.get_or_insert(loaded.precision);
@@ -67,7 +72,7 @@ impl Job {
 
         for (operator, pool) in plan.operators.iter().zip(pools) {
             let (folder, temporary) = (journal.clone(), options.temporary_folder());
-            let fingerprint = pool.fingerprint.clone();
+            let (fingerprint, subset) = (pool.fingerprint.clone(), plan.subset);
             let settings = Settings {
                 name: operator.model.name().into(),
                 memory: plan.memory_per_model,
@@ -75,7 +80,7 @@ impl Job {
                 max_errors: operator.model.options().max_errors,
                 most_rows: plan.most_rows(operator),
                 in_turn: options.stages_in_turn,
-                journal: options.cancel.race(move || journal::open(&folder, &fingerprint, &temporary))?,
+                journal: options.cancel.race(move || journal::open(&folder, &fingerprint, subset, &temporary))?,
                 meter: Arc::clone(&operator.meter),
             };
             *lock(&operator.loaded) = Some((pool, settings));
@@ -137,11 +142,12 @@ impl Job {
         self.clock.worked();
         let stats = Stats { peak_memory_bytes: system::peak_memory(), ..self.stats() };
         let Self { stream, plan, options, journal, .. } = self;
+        let subset = plan.subset;
         drop((stream, plan));
         // The output is committed, so the job has succeeded even if its journal cannot be removed.
         if stats.failed_rows == 0
             && options.journal.is_none()
-            && let Err(error) = journal::remove(&journal)
+            && let Err(error) = journal::remove(&journal, subset)
         {
             options.tell(Progress::Note(&error.to_string()));
         }
@@ -167,6 +173,14 @@ impl Job {
             ..self.stats.clone()
         }
     }
+}
+
+/// `path` without links or `..`, though it need not exist yet.
+fn resolved(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| match (path.parent(), path.file_name()) {
+        (Some(parent), Some(name)) => resolved(parent).join(name),
+        _ => std::env::current_dir().unwrap_or_default().join(path),
+    })
 }
 
 /// The rows of a running job. It ends after the last batch or the first error.

@@ -24,7 +24,12 @@ pub(super) fn choose(plan: &Plan, output: Option<&Path>, options: &RunOptions) -
             None => output.join(".journal"),
         });
     }
-    let journals = dirs::cache_dir().unwrap_or_else(|| options.temporary_folder()).join("forebay/journals");
+    // A container's home folder is often read-only.
+    let is_usable = |folder: &PathBuf| {
+        plan.operators.is_empty() || (fs::create_dir_all(folder).is_ok() && access(folder, Access::WRITE_OK).is_ok())
+    };
+    let own = || options.temporary_folder().join(format!("forebay-journals-{}", rustix::process::getuid().as_raw()));
+    let journals = dirs::cache_dir().map(|cache| cache.join("forebay/journals")).filter(is_usable).unwrap_or_else(own);
     if !plan.operators.is_empty() {
         fs::create_dir_all(&journals).map_err(fault(&journals))?;
     }

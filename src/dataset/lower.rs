@@ -56,7 +56,10 @@ fn filters_before_sorts(steps: &[Step]) -> Vec<&Step> {
 
 fn filter(plan: LogicalPlanBuilder, condition: &str, session: &SessionState) -> Result<LogicalPlanBuilder> {
     let schema = Arc::clone(plan.schema());
-    let filtered = session.create_logical_expr(condition, &schema).and_then(|condition| plan.filter(condition));
+    let filtered = session.create_logical_expr(condition, &schema).and_then(|expression| {
+        super::condition::check(&expression, &schema)?;
+        plan.filter(expression)
+    });
     filtered.map_err(|error| {
         if let DataFusionError::SchemaError(cause, _) = error.find_root()
             && let SchemaError::FieldNotFound { field, .. } = &**cause

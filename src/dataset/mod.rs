@@ -3,6 +3,7 @@
 //! Running it lowers the steps to a DataFusion plan ([`lower`]), in which a model is one more operator
 //! ([`inference`]). A [`job`] loads the models, pulls the plan's batches and looks after the journal.
 
+mod condition;
 mod inference;
 mod job;
 mod journal_folder;
@@ -155,6 +156,7 @@ impl Dataset {
     /// Runs the job into one file, in the format of its extension, or into a folder of Parquet parts if `target`
     /// ends in `/`. The output appears whole or not at all.
     pub fn write(&self, target: &str, options: &RunOptions) -> Result<Stats> {
+        self.source.check_outside(target.as_ref())?;
         let plan = Plan::new(self, options)?;
         let output = Output::prepare(target, options.overwrite, &|path| plan.reads(path))?;
         Job::start(plan, output.path(), options)?.write(output)

@@ -16,7 +16,7 @@ use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::SessionConfig;
 use tokio::runtime::{Builder, Handle, Runtime};
-use xxhash_rust::xxh3::xxh3_128;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use super::inference::{InferenceNode, Operator, Planner};
 use super::lower::lower;
@@ -31,6 +31,8 @@ pub(super) struct Plan {
     pub(super) memory_per_model: usize,
     /// The same for each run of this dataset from this folder.
     pub(super) id: u128,
+    /// A hash of the steps that leave rows out, if there are any.
+    pub(super) subset: Option<u64>,
     pub(super) input: Scan,
     /// For each model, the small table that it loads whole.
     side_tables: Vec<Option<Scan>>,
@@ -68,7 +70,10 @@ impl Plan {
         let runtime = Builder::new_multi_thread().worker_threads(2).enable_all().build().map_err(Error::Thread)?;
         let logical = session.optimize(&logical)?;
         let physical = runtime.block_on(session.query_planner().create_physical_plan(&logical, &session))?;
+        let narrowing =
+            Vec::from_iter(dataset.steps.iter().filter(|step| matches!(step, Step::Filter(_) | Step::Limit(_))));
         Ok(Self {
+            subset: (!narrowing.is_empty()).then(|| xxh3_64(format!("{narrowing:?}").as_bytes())),
             memory_per_model: (memory - memory / 16 - table_memory) / operators.len().max(1),
             operators,
             id: xxh3_128(format!("{:?} {dataset:?}", std::env::current_dir().ok()).as_bytes()),

@@ -77,10 +77,14 @@ impl Stats {
     }
 }
 
-/// Whether `path` is a file with something in it other than a JSON object, as an earlier run would have left.
+/// Whether `path` is a file with something in it other than what an earlier run would have left.
 /// A link may lead to a log, as `/dev/stderr` does.
 fn holds_something_else(path: &Path) -> bool {
-    let mut start = [0; 4];
+    const OPENING: &[u8] = b"{\n  \"rows\": ";
+    let mut start = Vec::new();
     let is_plain_file = path.symlink_metadata().is_ok_and(|metadata| metadata.is_file());
-    is_plain_file && fs::File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && &start != b"{\n  "
+    is_plain_file
+        && fs::File::open(path).and_then(|file| file.take(OPENING.len() as u64).read_to_end(&mut start)).is_ok()
+        && !start.is_empty()
+        && start != OPENING
 }

@@ -51,7 +51,7 @@ impl Bench {
             max_errors: None,
             most_rows: None,
             in_turn: false,
-            journal: journal::open(&folder.join("journal"), &pool.fingerprint, folder).unwrap(),
+            journal: journal::open(&folder.join("journal"), &pool.fingerprint, None, folder).unwrap(),
             meter: Arc::clone(&self.meter),
         };
         let _context = self.runtime.enter();

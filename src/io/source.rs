@@ -54,6 +54,19 @@ impl Source {
         fields.push(Field::new(KEY, DataType::UInt64, false));
         Ok(Scan(Arc::new(Opened { schema: Arc::new(Schema::new(fields)), listing, table })))
     }
+
+    /// Refuses an output in a folder of input tables. The same command, run again, would read it as more input.
+    pub(crate) fn check_outside(&self, output: &Path) -> Result<()> {
+        let (Self::Table { inputs, .. }, Some(parent)) = (self, output.parent()) else { return Ok(()) };
+        let Ok(parent) = Path::new(".").join(parent).canonicalize() else { return Ok(()) };
+        let holds_it = |input: &&String| Path::new(input).canonicalize().is_ok_and(|input| parent.starts_with(input));
+        match inputs.iter().find(holds_it).filter(|_| output != Path::new("-")) {
+            Some(input) => {
+                Err(super::Error::invalid(output, format!("it lies in the input {input}. Write somewhere else.")))
+            }
+            None => Ok(()),
+        }
+    }
 }
 
 /// An input that has been checked, and can be read any number of times.

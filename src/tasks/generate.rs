@@ -169,7 +169,8 @@ impl Model for Generate {
             let count = self.options.actors.unwrap_or_else(|| generator.default_actors());
             let rows = self.options.batch_size.unwrap_or_else(|| generator.default_batch_size());
             for _ in 0..count {
-                let capacity = Capacity { rows, cache_bytes: self.kv_cache_bytes, actors: count };
+                let capacity =
+                    Capacity { rows, cache_bytes: self.kv_cache_bytes, actors: count, memory: loading.memory };
                 actors.push(Box::new(Writer(generator.actor(&decoding, capacity)?)));
             }
         }

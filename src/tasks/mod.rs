@@ -57,6 +57,8 @@ pub struct Loading<'a> {
     pub side_table: Option<RecordBatch>,
     /// The CPU cores that the job may use.
     pub cores: usize,
+    /// The bytes of memory that the machine, cgroup or Slurm job has.
+    pub memory: usize,
     /// Shows the progress of a download.
     pub on_download: &'a (dyn Fn(Download) + Sync),
 }

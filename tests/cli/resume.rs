@@ -198,3 +198,25 @@ fn failed_rows_keep_the_journal_until_a_rerun_has_retried_them() {
         assert!(sandbox.list(journals).is_empty() && !sandbox.path(JOURNAL).exists());
     }
 }
+
+#[test]
+fn a_trial_of_a_few_rows_spares_the_journal_of_the_whole_job() {
+    let sandbox = Sandbox::new();
+    add_photos(&sandbox, 0..5);
+    sandbox.write("photos/004.jpg", "");
+    let run = |flags: &[&str]| photo_job(&sandbox, &[&["-o", "out.csv", "--overwrite"], flags].concat());
+    run(&["--limit", "2"]).exits(0);
+    assert!(!sandbox.path(JOURNAL).exists());
+    run(&[]).exits(3);
+    run(&["--limit", "2"]).exits(0);
+    run(&[]).exits(3);
+    assert_eq!(sandbox.stat("reused_rows"), 4);
+}
+
+#[test]
+fn a_job_with_no_output_file_runs_without_a_cache_folder() {
+    let sandbox = Sandbox::new();
+    add_photos(&sandbox, 0..2);
+    sandbox.write(".cache", "a file is in the way");
+    assert_eq!(column(&photo_job(&sandbox, &["--spill-dir", "spill"]).exits(0).stdout, "path").len(), 2);
+}

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 
 use serde_json::Value;
 
-use crate::{Outcome, Sandbox, photo, tiny_classifier, tiny_llm};
+use crate::{Outcome, Sandbox, column, photo, tiny_classifier, tiny_llm};
 
 #[test]
 fn every_help_page_has_an_example() {
@@ -43,6 +43,8 @@ fn a_job_that_cannot_start_is_exit_code_1_and_leaves_nothing() {
         (&["-m", tiny_classifier(), "--stats", "absent/stats.json"], "absent/stats.json"),
         (&["-m", tiny_classifier(), "--stats", "./a.jpg"], "--stats"),
         (&["-m", tiny_classifier(), "--stats", "./out.csv"], "--stats"),
+        (&["-m", tiny_classifier(), "--prefix", "__forebay_"], "--prefix"),
+        (&["-m", tiny_classifier(), "--where", "count(*) > 1"], "one row at a time"),
         (&["-m", tiny_classifier(), "--journal", "a.jpg/journal"], "--journal"),
         (&["-m", tiny_classifier(), "--spill-dir", "a.jpg/spill"], "--spill-dir"),
     ] {
@@ -61,6 +63,41 @@ fn statistics_replace_older_statistics_but_not_another_file() {
     run("stats.json").exits(0);
     run("notes.txt").exits(1).says("--overwrite");
     assert_eq!(sandbox.read("notes.txt"), "{my} notes");
+    sandbox.write("config.json", "{\n  \"model_type\": \"vit\"\n}");
+    run("config.json").exits(1).says("--overwrite");
+}
+
+#[test]
+fn statistics_never_land_on_the_output_by_another_name() {
+    let sandbox = Sandbox::new();
+    sandbox.write("d/a.jpg", photo(0));
+    for (output, stats) in [("o.csv", "d/../o.csv"), ("parts/", "parts/_forebay.json")] {
+        sandbox
+            .forebay(&["classify", "d", "-m", tiny_classifier(), "-o", output, "--stats", stats])
+            .exits(1)
+            .says("--stats");
+    }
+}
+
+#[test]
+fn an_output_that_a_rerun_would_read_as_input_is_refused() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in/a.csv", "id\n1\n");
+    let job = ["generate", "in", "--prompt", "{id}", "-m", tiny_llm(), "-o", "in/out.csv"];
+    sandbox.forebay(&job).exits(1).says("lies in the input");
+}
+
+#[test]
+fn dates_and_numbers_that_stayed_text_are_never_compared_as_letters() {
+    let sandbox = Sandbox::new();
+    sandbox.write("t.csv", "name,day,amount\nAnn,01/02/2024,7\nBo,03/04/2024,9\nCy,05/06/2024,n.a.\n");
+    let job = ["generate", "t.csv", "--prompt", "{name}", "-m", tiny_llm(), "--max-tokens", "1", "--where"];
+    let run = |flags: &[&str]| sandbox.forebay(&[&job, flags].concat());
+    run(&["day > '2024-03-01'"]).exits(1).says("--day-first");
+    run(&["amount > 8"]).exits(1).says("n.a.");
+    for flags in [&["day > '2024-03-01'", "--day-first"][..], &["name >= 'B'"]] {
+        assert_eq!(column(&run(flags).exits(0).stdout, "name"), ["Bo", "Cy"]);
+    }
 }
 
 #[test]

@@ -8,7 +8,7 @@ use super::tile::{Format, TILE_ROWS};
 use super::{Cpu, Precision};
 
 /// Enough for a twentieth of a second or so.
-const ROUNDS: usize = 20_000_000;
+const ROUNDS: usize = 10_000_000;
 
 impl Cpu {
     /// Measures the operations per second that this backend's threads reach at its precision. A multiply-add is two.
@@ -19,27 +19,27 @@ impl Cpu {
             Precision::Int8 => Format::Int8,
         };
         let (threads, start) = (self.team.threads(), Instant::now());
-        let lanes = dispatch!(self.simd, s => {
-            self.team.run(threads, &|_| match format {
-                Format::Bf16 => vectorized!(s, spin(s, Format::Bf16)),
-                Format::Int8 => vectorized!(s, spin(s, Format::Int8)),
-                Format::F32 | Format::Widened => vectorized!(s, spin(s, Format::F32)),
-            });
-            lanes(s)
+        let columns = dispatch!(self.simd, s => {
+                   self.team.run(threads, &|_| match format {
+                       Format::Bf16 => vectorized!(s, spin(s, Format::Bf16)),
+                       Format::Int8 => vectorized!(s, spin(s, Format::Int8)),
+                       Format::F32 | Format::Widened => vectorized!(s, spin(s, Format::F32)),
+                   });
+                   columns(s)
         });
-        (2 * format.per_word() * lanes * 2 * TILE_ROWS * ROUNDS * threads) as f64 / start.elapsed().as_secs_f64()
+        (2 * format.per_word() * columns * TILE_ROWS * ROUNDS * threads) as f64 / start.elapsed().as_secs_f64()
     }
 }
 
-fn lanes<S: Lanes>(_: S) -> usize {
-    S::LANES
+fn columns<S: Lanes>(_: S) -> usize {
+    S::PANEL
 }
 
 #[inline(always)]
 fn spin<S: Lanes>(s: S, format: Format) {
-    let (factor, mut sums) = (black_box(s.splat(0.5)), black_box([s.splat(1.0); 2 * TILE_ROWS]));
+    let (factor, mut sums) = (black_box(s.splat(0.5)), black_box([s.splat(1.0); 4 * TILE_ROWS]));
     for _ in 0..ROUNDS {
-        for sum in &mut sums {
+        for sum in &mut sums[..S::TILE_VECTORS * TILE_ROWS] {
             // Each sum is also an operand, so that no part of the work can be lifted out of the loop.
             *sum = match format {
                 Format::Bf16 => s.dot_bf16(*sum, factor, *sum),

@@ -57,6 +57,8 @@ pub struct Capacity {
     pub cache_bytes: Option<usize>,
     /// How many actors share its device.
     pub actors: usize,
+    /// The bytes of host memory that the process may use. A CPU's default cache takes a quarter at most.
+    pub memory: usize,
 }
 
 impl Generator {
@@ -122,7 +124,7 @@ impl<B: Backend> Spawn for (Arc<Decoder<B>>, B) {
         let share = |pages: usize| pages / capacity.actors.max(1);
         let default_pages = match generator.device_pages {
             Some(pages) => share(pages).max(1),
-            None => share(DEFAULT_CACHE_BYTES / page_bytes).max(one_row),
+            None => share(DEFAULT_CACHE_BYTES / page_bytes).max(one_row).min(share(capacity.memory / 4 / page_bytes)),
         };
         let pages = capacity.cache_bytes.map_or(default_pages, |bytes| bytes / page_bytes);
         if pages == 0 {

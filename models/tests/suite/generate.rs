@@ -8,7 +8,7 @@ use crate::fixtures::{BACKENDS, DECODERS, SMOLLM, TextCase, checkpoint, edited, 
 /// An actor for `cases`, which have one `max_tokens`, with at most `rows` running at once.
 pub(crate) fn actor(generator: &Generator, cases: &[TextCase], rows: usize) -> Box<dyn GeneratorActor> {
     let greedy = Decoding { max_tokens: cases[0].max_tokens, temperature: 0.0, top_p: 1.0, seed: 0, stop: Vec::new() };
-    generator.actor(&greedy, Capacity { rows, cache_bytes: None, actors: 1 }).unwrap()
+    generator.actor(&greedy, Capacity { rows, cache_bytes: None, actors: 1, memory: 8 << 30 }).unwrap()
 }
 
 pub(crate) fn answers(generator: &Generator, cases: &[TextCase], rows: usize) -> Vec<Answer> {

@@ -31,7 +31,8 @@ fn a_decoders_answers_all_run_to_the_limit() {
     for files in DECODERS.map(shaped_like) {
         let generator = Generator::load(&files, &on_cpu(BackendKind::Tuned)).unwrap();
         let decoding = Decoding { max_tokens: 26, temperature: 5.0, top_p: 1.0, seed: 0, stop: Vec::new() };
-        let mut actor = generator.actor(&decoding, Capacity { rows: 64, cache_bytes: None, actors: 1 }).unwrap();
+        let mut actor =
+            generator.actor(&decoding, Capacity { rows: 64, cache_bytes: None, actors: 1, memory: 8 << 30 }).unwrap();
         (0..64).for_each(|id| actor.submit(id, vec![5, 6, 7], id));
         let ended = (0..26).flat_map(|_| actor.step().unwrap());
         assert_eq!(Vec::from_iter(ended.map(|(_, answer)| answer.unwrap().output_tokens)), [26; 64]);

@@ -78,7 +78,10 @@ pub(super) fn summary(stats: &Stats, output: Option<&str>) -> String {
         lines.push(format!("Skipped {} (hidden, or of another kind).", count(stats.skipped_files, "file")));
     }
     if stats.cut_off_rows > 0 {
-        lines.push(format!("{} cut off at --max-tokens.", count(stats.cut_off_rows, "answer")));
+        lines.push(format!(
+            "{} cut off at --max-tokens or by the model's context.",
+            count(stats.cut_off_rows, "answer")
+        ));
     }
     if let Some(reason) = &stats.first_failure {
         let flag = if output.is_some() { " with --overwrite" } else { "" };

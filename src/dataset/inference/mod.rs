@@ -14,6 +14,7 @@ use arrow::datatypes::{Fields, Schema};
 pub(super) use self::logical::InferenceNode;
 pub(super) use self::physical::Planner;
 use crate::engine::{Meter, Pool, Settings};
+use crate::io::HIDDEN;
 use crate::tasks::Model;
 use crate::{Error, Result};
 
@@ -32,6 +33,11 @@ impl Operator {
     pub(super) fn new(model: Arc<dyn Model>, input: &Schema) -> Result<Self> {
         let reads = model.reads(input)?.iter().map(|name| input.index_of(name)).collect::<Result<Vec<_>, _>>()?;
         let adds = model.added_fields();
+        if adds.iter().any(|added| added.name().starts_with(HIDDEN)) {
+            return Err(Error::Invalid(format!(
+                "names that start with {HIDDEN} are reserved; choose another --prefix"
+            )));
+        }
         if let Some(clash) = adds.iter().find(|added| input.column_with_name(added.name()).is_some()) {
             return Err(Error::Invalid(format!(
                 "the input already has a column \"{}\", which {} would add. Give the added columns a --prefix, \

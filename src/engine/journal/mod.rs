@@ -26,15 +26,29 @@ const SUFFIX: &str = ".segment";
 
 /// Opens the entries in `folder` that were made under `fingerprint`. Their index goes in `temporary`, as a file
 /// with no name. The folder is created with the first new entry; its parent must exist.
-pub(crate) fn open(folder: &Path, fingerprint: &str, temporary: &Path) -> Result<(Reader, Writer)> {
+///
+/// `subset` names the rows of a run that does not take them all. Any run reuses its entries.
+pub(crate) fn open(
+    folder: &Path,
+    fingerprint: &str,
+    subset: Option<u64>,
+    temporary: &Path,
+) -> Result<(Reader, Writer)> {
     let prefix = format!("{:032x}-", xxh3_128(fingerprint.as_bytes()));
     let reader = Reader::open(segments(folder, &prefix).map_err(fault(folder))?, temporary)?;
-    Ok((reader, Writer::new(folder.into(), prefix)))
+    Ok((reader, Writer::new(folder.into(), prefix + &mark(subset))))
 }
 
-/// Deletes every segment, and the folder unless something else is in it.
-pub(crate) fn remove(folder: &Path) -> Result<()> {
-    for segment in segments(folder, "").map_err(fault(folder))? {
+fn mark(subset: Option<u64>) -> String {
+    subset.map_or(String::new(), |subset| format!("of{subset:016x}-"))
+}
+
+/// Deletes every segment, and the folder unless something else is in it. A run over a `subset` deletes only those of
+/// that subset, so a trial of a few rows spares the work of the whole job.
+pub(crate) fn remove(folder: &Path, subset: Option<u64>) -> Result<()> {
+    let is_done =
+        |segment: &PathBuf| segment.file_name().is_some_and(|name| name.to_string_lossy().contains(&mark(subset)));
+    for segment in segments(folder, "").map_err(fault(folder))?.into_iter().filter(is_done) {
         unless_gone(fs::remove_file(&segment)).map_err(fault(&segment))?;
     }
     match unless_gone(fs::remove_dir(folder)) {

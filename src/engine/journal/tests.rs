@@ -15,7 +15,7 @@ fn answer(row: u32) -> String {
 }
 
 fn open_in(folder: &TempDir, fingerprint: &str) -> (Reader, Writer) {
-    open(&folder.path().join("journal"), fingerprint, folder.path()).unwrap()
+    open(&folder.path().join("journal"), fingerprint, None, folder.path()).unwrap()
 }
 
 fn write(writer: &mut Writer, rows: Range<u32>) {
@@ -69,7 +69,7 @@ fn two_jobs_write_at_once_and_one_may_remove_the_journal_under_the_other() {
     assert_eq!(found(&open_in(&folder, "model").0, 0..100).len(), 100);
 
     let (reader, mut third) = open_in(&folder, "model");
-    remove(&folder.path().join("journal")).unwrap();
+    remove(&folder.path().join("journal"), None).unwrap();
     assert!(found(&reader, 0..100).is_empty());
     write(&mut third, 100..110);
     assert_eq!(found(&open_in(&folder, "model").0, 0..110).len(), 10);
@@ -81,14 +81,14 @@ fn removing_a_journal_spares_files_that_are_not_segments() {
     write(&mut open_in(&folder, "model").1, 0..10);
     let (segment, notes) = (only_segment(&folder), folder.path().join("journal/notes.txt"));
     fs::write(&notes, "mine").unwrap();
-    remove(&folder.path().join("journal")).unwrap();
+    remove(&folder.path().join("journal"), None).unwrap();
     assert!(notes.exists() && !segment.exists());
 }
 
 #[test]
 fn a_folder_that_has_gone_is_an_error_that_names_it() {
     let folder = tempdir().unwrap();
-    let (_, mut writer) = open(&folder.path().join("lost/journal"), "model", folder.path()).unwrap();
+    let (_, mut writer) = open(&folder.path().join("lost/journal"), "model", None, folder.path()).unwrap();
     writer.append(1, &"answer").unwrap();
     let message = writer.save().unwrap_err().to_string();
     assert!(message.contains("lost/journal: cannot use the journal"), "{message}");
