@@ -93,7 +93,7 @@ impl<B: Backend> Bench<B> {
         let mut out = B::Matrix::default();
         // Around the edges of vectors, tiles and panels; then deep, tall and wide enough to be cut into blocks.
         let shapes = [
-            (1, 1, 9),
+            (1, 2, 9),
             (1, 7, 17),
             (5, 33, 15),
             (6, 64, 64),
