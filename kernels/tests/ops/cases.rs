@@ -8,6 +8,8 @@ use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 
+const SEED: u64 = 7;
+
 /// A case's name, and its output.
 pub(crate) type Outputs = Vec<(String, Vec<f32>)>;
 
@@ -21,9 +23,15 @@ pub(crate) struct Bench<B> {
 impl<B: Backend> Bench<B> {
     /// Runs `cases` on `backend`.
     pub(crate) fn run(backend: B, cases: impl FnOnce(&mut Self) -> Result<()>) -> Outputs {
-        let mut bench = Self { backend, rng: StdRng::seed_from_u64(7), outputs: Vec::new() };
+        let mut bench = Self { backend, rng: StdRng::seed_from_u64(SEED), outputs: Vec::new() };
         cases(&mut bench).unwrap();
         bench.outputs
+    }
+
+    /// Starts the random numbers over, so that a change to one group of cases leaves the next group's inputs alone.
+    pub(crate) fn reseed(&mut self) -> &mut Self {
+        self.rng = StdRng::seed_from_u64(SEED);
+        self
     }
 
     fn tensor(&mut self, shape: &[usize], size: f32) -> Tensor {

@@ -21,7 +21,7 @@ fn reference() -> Reference {
 fn every_case<B: Backend>(backend: B) -> Outputs {
     Bench::run(backend, |bench| {
         let cases = [Bench::linear, Bench::conv, Bench::pools, Bench::rows, Bench::attention, Bench::paged_attention];
-        cases.into_iter().chain([Bench::choices as fn(&mut _) -> _]).try_for_each(|cases| cases(bench))
+        cases.into_iter().chain([Bench::choices as fn(&mut _) -> _]).try_for_each(|cases| cases(bench.reseed()))
     })
 }
 

@@ -239,7 +239,8 @@ impl Device for Gpu {
     }
 
     /// Nothing may allocate, copy from the host or wait during capture. These commands have run once already, so
-    /// their plans are made and their code is loaded. Other actors are free to, since the mode is thread-local.
+    /// their plans are made and their code is loaded. Other actors are free to, since the mode is thread-local. Only a
+    /// wait for the whole device would spoil the capture, and the commands then run without a graph.
     unsafe fn capture(&mut self, commands: &[Command]) -> Option<Box<dyn Graph>> {
         self.bind().ok()?;
         let (stream, mode) = (self.stream.cu_stream(), sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
