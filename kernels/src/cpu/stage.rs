@@ -194,7 +194,11 @@ fn pad<S: Lanes, A: Element, B: Element>(
     let Shape { images, height, width, channels } = maps.shape;
     let (line, margin, padded_height) = (width * channels, padding * channels, height + 2 * padding);
     let (source, pitch) = (maps.values::<A>(), line + 2 * margin);
-    team.split_rows(out.reserve::<B>(images * padded_height * pitch), pitch, |first, rows| {
+    // The last window may read a value past the end. Its weight is zero, but an earlier layer's bytes could spell NaN.
+    let len = images * padded_height * pitch;
+    let (out, past_the_end) = out.reserve::<B>(len + 1).split_at_mut(len);
+    past_the_end.fill(B::zeroed());
+    team.split_rows(out, pitch, |first, rows| {
         vectorized!(
             s,
             for (row, out) in (first..).zip(rows.chunks_exact_mut(pitch)) {
@@ -212,4 +216,23 @@ fn pad<S: Lanes, A: Element, B: Element>(
             }
         );
     });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cpu::simd::portable::Portable;
+
+    #[test]
+    fn the_last_window_never_reads_what_an_earlier_layer_left() {
+        let (mut stage, mut maps) = (Stage::default(), Maps::default());
+        stage.values.reserve::<u8>(4096).fill(0xff);
+        let shape = Shape { images: 1, height: 1, width: 1, channels: 3 };
+        maps.reshape::<bf16>(shape).fill(bf16::ONE);
+        let window = Window { size: 3, stride: 1, padding: 1 };
+        let rows = stage.windows::<_, bf16>(Portable, &mut Team::new(1), Format::Bf16, &maps, window, shape);
+        // A row of the window is nine values, which a product reads as five words.
+        let last_row: &[bf16] = bytemuck::cast_slice(&rows.bytes[rows.starts[0] + 2 * rows.segment_pitch..][..20]);
+        assert_eq!(last_row, [bf16::ZERO; 10]);
+    }
 }
