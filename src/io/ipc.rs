@@ -16,7 +16,7 @@ use arrow::ipc::writer::FileWriter;
 
 use super::listing::Listing;
 use super::output::Encoder;
-use super::table::{Piece, Reader, StoredColumns, Survey, each_file, flatten};
+use super::table::{Pieces, Reader, StoredColumns, Survey, each_file, flatten};
 use super::{CsvOptions, Error, Result};
 
 const FILE_MAGIC: &[u8] = b"ARROW1";
@@ -59,12 +59,7 @@ fn unreadable(path: &Path, error: ArrowError) -> Error {
 struct IpcReader;
 
 impl Reader for IpcReader {
-    fn read(
-        &self,
-        listing: &Listing,
-        wanted: SchemaRef,
-        batch_bytes: usize,
-    ) -> Box<dyn Iterator<Item = Result<Piece>>> {
+    fn read(&self, listing: &Listing, wanted: SchemaRef, batch_bytes: usize) -> Pieces {
         Box::new(each_file(listing, move |input| {
             let stored = open(&input.path, None)?.schema();
             let mut columns: Vec<_> =

@@ -20,7 +20,7 @@ use parquet::file::properties::WriterProperties;
 use super::listing::{InputFile, Listing};
 use super::output::Encoder;
 use super::source::MAX_BATCH_ROWS;
-use super::table::{Piece, Reader, StoredColumns, Survey, each_file, flatten};
+use super::table::{Piece, Pieces, Reader, StoredColumns, Survey, each_file, flatten};
 use super::{CsvOptions, Error, Result};
 
 const ROW_GROUP_BYTES: usize = 16 << 20;
@@ -53,12 +53,7 @@ fn unreadable(path: &Path, error: impl std::fmt::Display) -> Error {
 struct ParquetReader;
 
 impl Reader for ParquetReader {
-    fn read(
-        &self,
-        listing: &Listing,
-        wanted: SchemaRef,
-        batch_bytes: usize,
-    ) -> Box<dyn Iterator<Item = Result<Piece>>> {
+    fn read(&self, listing: &Listing, wanted: SchemaRef, batch_bytes: usize) -> Pieces {
         Box::new(each_file(listing, move |input| {
             let (file, footer) = open(&input.path)?;
             let roots = wanted.fields().iter().filter_map(|field| footer.schema().index_of(field.name()).ok());

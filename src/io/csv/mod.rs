@@ -25,7 +25,7 @@ use super::cells::{CHANGED, Evidence, Mark, Reading, Rules, settle_marks};
 use super::chunks::{CHUNK_BYTES, Chunk, TextFile, chunk_bytes};
 use super::listing::{InputFile, Listing};
 use super::parallel::map_in_order;
-use super::table::{Names, Piece, Reader, Survey, batch, each_file};
+use super::table::{Names, Piece, Pieces, Reader, Survey, batch, each_file};
 use super::{CsvOptions, Error, Result};
 
 /// Notes past this many would only repeat themselves.
@@ -182,12 +182,7 @@ struct Conversion {
 }
 
 impl Reader for CsvReader {
-    fn read(
-        &self,
-        listing: &Listing,
-        wanted: SchemaRef,
-        batch_bytes: usize,
-    ) -> Box<dyn Iterator<Item = Result<Piece>>> {
+    fn read(&self, listing: &Listing, wanted: SchemaRef, batch_bytes: usize) -> Pieces {
         let conversion = Arc::clone(&self.0);
         let steps = steps(listing, Arc::clone(&conversion.rules), chunk_bytes(batch_bytes));
         let chunks = steps.filter_map(|step| step.map(|step| step.chunk.zip(step.layout)).transpose());

@@ -23,7 +23,7 @@ use super::ipc::system_cause;
 use super::listing::Listing;
 use super::output::{CellText, Encoder};
 use super::parallel::map_in_order;
-use super::table::{Piece, Reader, Survey, batch, each_file, with_given_type};
+use super::table::{Piece, Pieces, Reader, Survey, batch, each_file, with_given_type};
 use super::{ColumnType, CsvOptions, Error, Result};
 
 fn chunks(listing: &Listing, rules: Arc<Rules>, size: usize) -> impl Iterator<Item = Result<Chunk>> + use<> {
@@ -146,12 +146,7 @@ struct Conversion {
 }
 
 impl Reader for JsonReader {
-    fn read(
-        &self,
-        listing: &Listing,
-        wanted: SchemaRef,
-        batch_bytes: usize,
-    ) -> Box<dyn Iterator<Item = Result<Piece>>> {
+    fn read(&self, listing: &Listing, wanted: SchemaRef, batch_bytes: usize) -> Pieces {
         let conversion = Arc::clone(&self.0);
         let chunks = chunks(listing, Arc::clone(&conversion.rules), chunk_bytes(batch_bytes));
         Box::new(map_in_order(chunks, move |chunk| conversion.convert(chunk?, &wanted)))

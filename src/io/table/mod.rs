@@ -23,11 +23,13 @@ use super::{CsvOptions, Error, Format, HIDDEN, KEY, Result, csv, ipc, jsonl, par
 /// Consecutive rows of one file.
 pub(super) type Piece = (Arc<InputFile>, RecordBatch);
 
+/// The pieces of a table, in order.
+pub(super) type Pieces = Box<dyn Iterator<Item = Result<Piece>>>;
+
 /// Reads files that have been surveyed.
 pub(super) trait Reader: Debug + Send + Sync {
     /// The rows of every file in order, with those columns of `wanted` that the file has.
-    fn read(&self, listing: &Listing, wanted: SchemaRef, batch_bytes: usize)
-    -> Box<dyn Iterator<Item = Result<Piece>>>;
+    fn read(&self, listing: &Listing, wanted: SchemaRef, batch_bytes: usize) -> Pieces;
 }
 
 /// What a look at all the files found.
