@@ -18,7 +18,12 @@
 //! job that was killed does only what is left when it is run again. To run a model of your own in the same way,
 //! implement [`Model`] with the parts in [`engine`].
 
+// The command line uses only the public API, under the name that any other program would.
+extern crate self as forebay;
+
 mod bench;
+#[doc(hidden)]
+pub mod cli;
 mod dataset;
 pub mod engine;
 mod error;

@@ -1,7 +1,5 @@
 //! The `forebay` command.
 
-mod cli;
-
 fn main() -> std::process::ExitCode {
-    cli::main()
+    forebay::cli::run(std::env::args_os())
 }

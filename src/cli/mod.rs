@@ -10,6 +10,7 @@ mod signals;
 mod table;
 mod values;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -48,8 +49,9 @@ enum Command {
     Bench(bench::Arguments),
 }
 
-pub(crate) fn main() -> ExitCode {
-    let command = Cli::parse().command;
+/// Runs the `forebay` command. The first argument is the program's name.
+pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
+    let command = Cli::parse_from(arguments).command;
     let reporter = Arc::new(Reporter::new());
     let signals = Signals::default();
     let outcome: Result<ExitCode> = match command {
