@@ -45,7 +45,7 @@ impl Job {
             Stats::check_target(path, options.overwrite, |path| plan.reads(path) || is_output(path))?;
         }
         let journal = journal_folder::choose(&plan, output, options)?;
-        let mut stats = Stats { skipped_files: plan.input.skipped_files(), ..Stats::default() };
+        let mut stats = Stats { skipped_files: plan.skipped_files(), ..Stats::default() };
 
         let cores = system::cores();
         let loading_started = Instant::now();

@@ -1,127 +1,103 @@
-//! From a dataset's steps to a logical plan. Every mistake that the columns alone reveal is found here.
-//!
-//! Hidden columns ride along through every step, and the last projection drops them.
+//! From a dataset to a logical plan. Every mistake that the columns alone reveal is found here.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use arrow::datatypes::Schema;
 use datafusion::catalog::TableProvider;
-use datafusion::common::SchemaError;
-use datafusion::datasource::provider_as_source;
-use datafusion::error::DataFusionError;
 use datafusion::execution::SessionState;
-use datafusion::functions_window::expr_fn::row_number;
-use datafusion::logical_expr::{Expr, Extension, LogicalPlan, LogicalPlanBuilder, SortExpr, UNNAMED_TABLE, ident};
+use datafusion::logical_expr::{Extension, LogicalPlan};
 
+use super::frame::Frame;
 use super::inference::{InferenceNode, Operator};
-use super::{SortKey, Step};
-use crate::io::HIDDEN;
+use super::{Dataset, Progress, RunOptions};
+use crate::Result;
+use crate::engine::lock;
+use crate::io::{KEY, PARTITION, Scan, Source};
 use crate::tasks::Model;
-use crate::{Error, Result};
 
-/// The plan, and its models in the order that rows meet them.
-pub(super) fn lower(
-    table: Arc<dyn TableProvider>,
-    steps: &[Step],
-    session: &SessionState,
-) -> Result<(LogicalPlan, Vec<Arc<Operator>>)> {
-    let mut plan = LogicalPlanBuilder::scan(UNNAMED_TABLE, provider_as_source(table), None)?;
-    let (mut operators, mut order) = (Vec::new(), Vec::new());
-    for step in filters_before_sorts(steps) {
-        let mut infer = |plan, model| infer(plan, model, &mut operators);
-        plan = match step {
-            Step::Filter(condition) => filter(plan, condition, session)?,
-            Step::Select(columns) => select(plan, columns)?,
-            Step::Limit(rows) => plan.limit(0, Some((*rows).min(i64::MAX as usize)))?,
-            Step::Sort(keys) => sort(plan, keys, &mut order)?,
-            Step::Classify(task) => infer(plan, task.clone())?,
-            Step::Generate(task) => infer(plan, task.clone())?,
-            Step::Infer(model) => infer(plan, Arc::clone(model))?,
+/// What the steps that follow need of the rows that they are given.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Wants {
+    /// Something will look at where partitions begin.
+    pub(super) partitions: bool,
+    /// A model sets the pace, so large batches would add memory and no speed.
+    pub(super) small_batches: bool,
+}
+
+/// The lowering of one plan, which may read many inputs and run many models. Its clones share what it has found.
+#[derive(Clone)]
+pub(super) struct Lowering {
+    pub(super) session: SessionState,
+    pub(super) options: RunOptions,
+    pub(super) found: Arc<Mutex<Found>>,
+}
+
+/// What a plan reads and runs.
+#[derive(Default)]
+pub(super) struct Found {
+    pub(super) sources: Vec<Source>,
+    pub(super) scans: Vec<Scan>,
+    /// The tables whose rows are counted already.
+    pub(super) lengths: Vec<(Arc<dyn TableProvider>, u64)>,
+    /// The models, each after those that feed it.
+    pub(super) operators: Vec<Arc<Operator>>,
+}
+
+impl Lowering {
+    /// The dataset's rows, with their hidden columns.
+    pub(super) fn dataset(&self, dataset: &Dataset, wants: Wants) -> Result<Frame> {
+        let from = |first: usize| {
+            dataset.steps[first..].iter().fold(wants, |wants, step| Wants {
+                partitions: wants.partitions || step.sees_partitions(),
+                small_batches: wants.small_batches || step.model().is_some(),
+            })
         };
-    }
-    let visible = columns(&plan, |name| !name.starts_with(HIDDEN));
-    Ok((plan.project(visible)?.build()?, operators))
-}
-
-/// A filter gives the same rows on either side of a stable sort, but DataFusion will not move it past the
-/// numbering that makes the sort stable.
-fn filters_before_sorts(steps: &[Step]) -> Vec<&Step> {
-    let commutes = |step: &Step| matches!(step, Step::Filter(_) | Step::Sort(_));
-    let mut steps: Vec<_> = steps.iter().collect();
-    for run in steps.chunk_by_mut(|a, b| commutes(a) && commutes(b)) {
-        run.sort_by_key(|step| matches!(step, Step::Sort(_)));
-    }
-    steps
-}
-
-fn filter(plan: LogicalPlanBuilder, condition: &str, session: &SessionState) -> Result<LogicalPlanBuilder> {
-    let schema = Arc::clone(plan.schema());
-    let filtered = session.create_logical_expr(condition, &schema).and_then(|expression| {
-        super::condition::check(&expression, &schema)?;
-        plan.filter(expression)
-    });
-    filtered.map_err(|error| {
-        if let DataFusionError::SchemaError(cause, _) = error.find_root()
-            && let SchemaError::FieldNotFound { field, .. } = &**cause
-        {
-            let advice = "In a condition, text goes in 'single quotes' and a name with spaces or dots in \"double\".";
-            let name = field.relation.as_ref().map_or(field.name.clone(), |table| format!("{table}.{}", field.name));
-            return Error::no_column(&name, schema.as_arrow(), advice);
+        let mut frame = dataset.source.lower(self, from(0))?;
+        for (index, step) in dataset.steps.iter().enumerate() {
+            frame = step.lower(frame, self, from(index + 1))?;
         }
-        Error::Invalid(format!("cannot filter by `{condition}`: {}", error.find_root().message()))
-    })
-}
-
-fn select(plan: LogicalPlanBuilder, names: &[String]) -> Result<LogicalPlanBuilder> {
-    if names.is_empty() {
-        return Err(Error::Invalid("select at least one column".into()));
+        Ok(frame)
     }
-    let mut kept = Vec::new();
-    for (index, name) in names.iter().enumerate() {
-        if names[..index].contains(name) {
-            return Err(Error::Invalid(format!("the column \"{name}\" is selected twice")));
-        }
-        kept.push(column(plan.schema().as_arrow(), name, "Select from those.")?);
-    }
-    kept.extend(columns(&plan, |name| name.starts_with(HIDDEN)));
-    Ok(plan.project(kept)?)
-}
 
-/// DataFusion's sort is not stable, and it drops a sort that another follows. So `order` spells out the rows'
-/// present order in hidden columns (their first position, and copies of earlier keys), and it breaks the ties.
-fn sort(mut plan: LogicalPlanBuilder, keys: &[SortKey], order: &mut Vec<SortExpr>) -> Result<LogicalPlanBuilder> {
-    if order.is_empty() {
-        let position = format!("{HIDDEN}position");
-        order.push(ident(&position).sort(true, false));
-        plan = plan.window([row_number().alias(position)])?;
+    /// Checks an input, and notes that the plan reads it.
+    pub(super) fn open(&self, source: Source) -> Result<Scan> {
+        let scan = open(source.clone(), &self.options)?;
+        let mut found = lock(&self.found);
+        found.sources.push(source);
+        found.scans.push(scan.clone());
+        Ok(scan)
     }
-    let mut kept = columns(&plan, |_| true);
-    for key in keys.iter().rev() {
-        let copy = format!("{HIDDEN}order_{}", order.len());
-        kept.push(column(plan.schema().as_arrow(), &key.column, "Sort by one of those.")?.alias(&copy));
-        order.insert(0, ident(copy).sort(!key.descending, key.nulls_first));
+
+    pub(super) fn scan(&self, source: Source, wants: Wants) -> Result<Frame> {
+        let scan = self.open(source)?;
+        let frame = self.table(scan.table(self.batch_bytes(wants)), scan.rows())?;
+        Ok(Frame { partitions: Some(if frame.has(PARTITION) { scan.files() as usize } else { 1 }), ..frame })
     }
-    Ok(plan.project(kept)?.sort(order.clone())?)
-}
 
-fn infer(
-    plan: LogicalPlanBuilder,
-    model: Arc<dyn Model>,
-    operators: &mut Vec<Arc<Operator>>,
-) -> Result<LogicalPlanBuilder> {
-    let operator = Arc::new(Operator::new(model, plan.schema().as_arrow())?);
-    operators.push(Arc::clone(&operator));
-    let node = Arc::new(InferenceNode::new(operator, plan.build()?)?);
-    Ok(LogicalPlanBuilder::from(LogicalPlan::Extension(Extension { node })))
-}
+    /// The rows of a table that gives one ordered partition.
+    pub(super) fn table(&self, table: Arc<dyn TableProvider>, rows: Option<u64>) -> Result<Frame> {
+        lock(&self.found).lengths.extend(rows.map(|rows| (Arc::clone(&table), rows)));
+        Frame::scan(table)
+    }
 
-fn column(schema: &Schema, name: &str, advice: &str) -> Result<Expr> {
-    match schema.column_with_name(name) {
-        Some(_) if !name.starts_with(HIDDEN) => Ok(ident(name)),
-        _ => Err(Error::no_column(name, schema, advice)),
+    /// The size of a reader's batches. A sixteenth of the memory covers those that it and each operator have in hand.
+    pub(super) fn batch_bytes(&self, wants: Wants) -> usize {
+        (self.options.memory() / 128).clamp(1, if wants.small_batches { 64 << 10 } else { 1 << 20 })
+    }
+
+    /// Adds a model's columns. Rows that came from no file, or from several, are keyed by their position.
+    pub(super) fn infer(&self, frame: Frame, model: Arc<dyn Model>) -> Result<Frame> {
+        let needs_key = !frame.has(KEY) && model.reads(frame.schema())?.iter().any(|name| name == KEY);
+        let frame = if needs_key { frame.scrambled_numbers(KEY, 0)? } else { frame };
+        let operator = Arc::new(Operator::new(model, frame.schema())?);
+        lock(&self.found).operators.push(Arc::clone(&operator));
+        let node = Arc::new(InferenceNode::new(operator, frame.plan)?);
+        Ok(Frame { plan: LogicalPlan::Extension(Extension { node }), ..frame })
     }
 }
 
-fn columns(plan: &LogicalPlanBuilder, keep: impl Fn(&str) -> bool) -> Vec<Expr> {
-    plan.schema().columns().into_iter().filter(|column| keep(&column.name)).map(Expr::Column).collect()
+/// Lists and checks an input, and passes on what the user should know about it.
+pub(super) fn open(source: Source, options: &RunOptions) -> Result<Scan> {
+    let scan = options.cancel.race(move || Ok(source.open()?))?;
+    scan.notes().iter().for_each(|note| options.tell(Progress::Note(note)));
+    Ok(scan)
 }

@@ -1,33 +1,43 @@
-//! The public API: a [`Dataset`] is a source and a list of steps, and does nothing until it is run.
+//! The public API: a [`Dataset`] is an input and a list of steps, and does nothing until it is run.
 //!
-//! Running it lowers the steps to a DataFusion plan ([`lower`]), in which a model is one more operator
-//! ([`inference`]). A [`job`] loads the models, pulls the plan's batches and looks after the journal.
+//! ```text
+//! Dataset ─lower─▶ Frame ─optimise─▶ Plan ─▶ Job ─▶ batches
+//! input, steps     a logical plan    physical       loads the models, keeps the journal
+//! ```
+//!
+//! Each family of steps, with its builders and its lowering, is a module of [`ops`]. A model is one more operator
+//! of the plan ([`inference`]). Rows travel as one ordered stream, which the operators of [`physical`] keep so.
 
-mod condition;
+mod frame;
 mod inference;
+mod input;
 mod job;
 mod journal_folder;
 mod lower;
+mod ops;
 mod options;
+mod physical;
 mod plan;
+mod run;
+mod session;
+mod stage;
 mod stats;
+mod step;
 mod system;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
 use serde::{Deserialize, Serialize};
 
+use self::input::Input;
 pub use self::job::Batches;
-use self::job::Job;
+pub use self::ops::SortKey;
 pub use self::options::{Cancel, Observer, Progress, RunOptions};
-use self::plan::Plan;
 pub use self::stats::Stats;
-use crate::Result;
-use crate::io::{CsvOptions, Format, Output, Source};
+use self::step::Step;
+use crate::io::{CsvOptions, Format, Source};
 use crate::tasks::{Classify, Generate, Model};
 
 /// Rows that are yet to be computed: a source and the steps to apply to it.
@@ -37,50 +47,18 @@ use crate::tasks::{Classify, Generate, Model};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[must_use = "a dataset does nothing until it is written, collected or streamed"]
 pub struct Dataset {
-    source: Source,
+    source: Input,
     steps: Vec<Step>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Step {
-    Filter(String),
-    Select(Vec<String>),
-    Limit(usize),
-    Sort(Vec<SortKey>),
-    Classify(Arc<Classify>),
-    Generate(Arc<Generate>),
-    #[serde(skip)]
-    Infer(Arc<dyn Model>),
-}
-
-/// A column to sort by.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct SortKey {
-    /// The column's name, as it is written.
-    pub column: String,
-    /// Whether the largest value comes first.
-    pub descending: bool,
-    /// Whether nulls come before every value.
-    pub nulls_first: bool,
-}
-
-impl SortKey {
-    /// The smallest value first, and nulls last.
-    pub fn ascending(column: impl Into<String>) -> Self {
-        Self { column: column.into(), descending: false, nulls_first: false }
-    }
-
-    /// The largest value first, and nulls last.
-    pub fn descending(column: impl Into<String>) -> Self {
-        Self { descending: true, ..Self::ascending(column) }
-    }
-}
-
 impl Dataset {
+    fn new(source: Input) -> Self {
+        Self { source, steps: Vec::new() }
+    }
+
     /// Reads any source, such as several inputs at once.
     pub fn read(source: Source) -> Self {
-        Self { source, steps: Vec::new() }
+        Self::new(Input::Files(source))
     }
 
     /// Lists the photos of a file, folder or glob, as the columns `path` and `class`.
@@ -107,27 +85,6 @@ impl Dataset {
         Self::read(Source::Table { inputs: vec![input], format: Some(format), csv })
     }
 
-    /// Keeps the rows for which a SQL condition is true. After a model, a condition on the model's input is
-    /// applied before it.
-    pub fn filter(self, condition: impl Into<String>) -> Self {
-        self.then(Step::Filter(condition.into()))
-    }
-
-    /// Keeps these columns, in this order.
-    pub fn select(self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.then(Step::Select(columns.into_iter().map(Into::into).collect()))
-    }
-
-    /// Keeps the first rows. After a model, only those reach it.
-    pub fn limit(self, rows: usize) -> Self {
-        self.then(Step::Limit(rows))
-    }
-
-    /// Sorts the rows, keeping ties in their order. It spills to disk to stay within the memory limit.
-    pub fn sort(self, keys: impl IntoIterator<Item = SortKey>) -> Self {
-        self.then(Step::Sort(keys.into_iter().collect()))
-    }
-
     /// Labels each row's photo.
     pub fn classify(self, task: Classify) -> Self {
         self.then(Step::Classify(Arc::new(task)))
@@ -146,34 +103,5 @@ impl Dataset {
     fn then(mut self, step: Step) -> Self {
         self.steps.push(step);
         self
-    }
-
-    /// The columns of the result. This reads the input as far as its types need, and loads no model.
-    pub fn schema(&self) -> Result<SchemaRef> {
-        Ok(Plan::new(self, &RunOptions::default())?.schema())
-    }
-
-    /// Runs the job into one file, in the format of its extension, or into a folder of Parquet parts if `target`
-    /// ends in `/`. The output appears whole or not at all.
-    pub fn write(&self, target: &str, options: &RunOptions) -> Result<Stats> {
-        self.source.check_outside(target.as_ref())?;
-        let plan = Plan::new(self, options)?;
-        let output = Output::prepare(target, options.overwrite, &|path| plan.reads(path))?;
-        Job::start(plan, output.path(), options)?.write(output)
-    }
-
-    /// Runs the job into standard output: a table on a terminal, and CSV otherwise.
-    pub fn print(&self, options: &RunOptions) -> Result<Stats> {
-        Job::start(Plan::new(self, options)?, None, options)?.write(Output::stdout())
-    }
-
-    /// Starts the job, and yields its rows as they are finished. Dropping the iterator stops the job.
-    pub fn stream(&self, options: &RunOptions) -> Result<Batches> {
-        Ok(Batches::new(Job::start(Plan::new(self, options)?, None, options)?))
-    }
-
-    /// Runs the job into memory.
-    pub fn collect(&self, options: &RunOptions) -> Result<Vec<RecordBatch>> {
-        self.stream(options)?.collect()
     }
 }

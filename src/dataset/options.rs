@@ -7,7 +7,7 @@ use std::thread;
 use forebay_models::Download;
 use tokio::sync::{oneshot, watch};
 
-use super::Stats;
+use super::{Stats, system};
 use crate::{Error, Result};
 
 /// Told how a job is going. It is called on the job's own threads, so it should be quick.
@@ -42,6 +42,11 @@ impl RunOptions {
         if let Some(observer) = &self.observer {
             observer(progress);
         }
+    }
+
+    /// The bytes that data in flight may take.
+    pub(super) fn memory(&self) -> usize {
+        self.memory_limit.unwrap_or_else(|| system::memory() / 4)
     }
 
     pub(crate) fn temporary_folder(&self) -> PathBuf {

@@ -4,14 +4,14 @@ use std::path::Path;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::UNIX_EPOCH;
 
-use arrow::array::AsArray;
+use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, Int64Type, Schema};
 use proptest::prelude::*;
 
 use super::*;
 use crate::engine::testing::{Fault, Script, seeded, without_hanging};
 use crate::io::testing::Folder;
-use crate::{Error, Loaded, Loading, ModelOptions};
+use crate::{Error, Loaded, Loading, ModelOptions, Result};
 
 #[derive(Debug)]
 struct Scripted {
@@ -226,6 +226,14 @@ fn a_dataset_survives_json_and_knows_its_columns_without_a_model() {
     let copy: Dataset = serde_json::from_str(&serde_json::to_string(&dataset).unwrap()).unwrap();
     assert_eq!(format!("{copy:?}"), format!("{dataset:?}"));
     assert_eq!(Vec::from_iter(copy.schema().unwrap().fields().iter().map(|field| field.name())), ["response", "id"]);
+}
+
+/// A journal in the cache is named after this text. A new field must leave itself out of it while it is unset.
+#[test]
+fn released_jobs_keep_their_journal_names() {
+    let dataset = Dataset::read_images("a").filter("b").limit(1).sort([SortKey::ascending("c")]).select(["d"]);
+    let released = r#"Dataset { source: Images { inputs: ["a"] }, steps: [Filter("b"), Limit(1), Sort([SortKey { column: "c", descending: false, nulls_first: false }]), Select(["d"])] }"#;
+    assert_eq!(format!("{dataset:?}"), released);
 }
 
 #[test]

@@ -45,6 +45,10 @@ pub const HIDDEN: &str = "__forebay_";
 /// It is the same on a rerun and after the input folder has moved.
 pub const KEY: &str = "__forebay_key";
 
+/// A hidden `UInt64` column: the number of the row's partition, which never decreases from one row to the next.
+/// Table files give one partition each. Where the column is absent, there is one partition.
+pub const PARTITION: &str = "__forebay_partition";
+
 /// The largest photo file that is read.
 const MAX_PHOTO_BYTES: u64 = 512 << 20;
 

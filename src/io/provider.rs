@@ -26,7 +26,7 @@ pub(super) struct Provider {
 #[async_trait]
 impl TableProvider for Provider {
     fn schema(&self) -> SchemaRef {
-        self.scan.schema()
+        self.scan.schema_with_partition()
     }
 
     fn table_type(&self) -> TableType {

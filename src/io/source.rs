@@ -12,7 +12,7 @@ use super::images::{self, Photos};
 use super::listing::Listing;
 use super::provider::Provider;
 use super::table::Table;
-use super::{CsvOptions, Format, KEY, Result};
+use super::{CsvOptions, Format, KEY, PARTITION, Result};
 
 /// The most rows in a batch, where a reader can choose.
 pub(super) const MAX_BATCH_ROWS: usize = 8192;
@@ -87,9 +87,20 @@ impl Scan {
         Arc::clone(&self.0.schema)
     }
 
+    /// The same, then [`PARTITION`] if the files are tables.
+    pub(super) fn schema_with_partition(&self) -> SchemaRef {
+        let partition = self.0.table.as_ref().map(|_| Arc::new(Field::new(PARTITION, DataType::UInt64, false)));
+        Arc::new(Schema::new(Vec::from_iter(self.0.schema.fields().iter().cloned().chain(partition))))
+    }
+
     /// The number of rows, if it is known without reading them.
     pub fn rows(&self) -> Option<u64> {
         self.0.table.as_ref().map_or(Some(self.0.listing.count), |table| table.survey.rows)
+    }
+
+    /// The number of files that are read.
+    pub fn files(&self) -> u64 {
+        self.0.listing.count
     }
 
     /// How many files were passed over because they are hidden or of another kind.

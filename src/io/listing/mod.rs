@@ -52,6 +52,8 @@ pub(super) struct InputFile {
     pub(super) path: PathBuf,
     /// A hash of the path below the folder that holds all the inputs.
     pub(super) id: u64,
+    /// Its place in the listing, from zero.
+    pub(super) index: u64,
 }
 
 impl InputFile {
@@ -100,11 +102,11 @@ impl Listing {
     }
 
     pub(super) fn files(&self) -> impl Iterator<Item = Result<InputFile>> + Send + use<> {
-        let mut records = self.spool.records();
+        let (mut records, mut indices) = (self.spool.records(), 0..);
         std::iter::from_fn(move || {
-            let (path, name) = (records.next()?, records.next()?);
-            let file =
-                path.and_then(|path| Ok(InputFile { path: OsString::from_vec(path).into(), id: xxh3_64(&name?) }));
+            let (path, name, index) = (records.next()?, records.next()?, indices.next()?);
+            let file = path
+                .and_then(|path| Ok(InputFile { path: OsString::from_vec(path).into(), id: xxh3_64(&name?), index }));
             Some(file.map_err(|cause| Error::Read { path: std::env::temp_dir(), cause }))
         })
     }

@@ -18,7 +18,7 @@ pub(super) use self::columns::{Names, StoredColumns, with_given_type};
 use self::selection::Tables;
 use super::listing::{InputFile, Listing};
 use super::source::Batches;
-use super::{CsvOptions, Error, Format, HIDDEN, KEY, Result, csv, ipc, jsonl, parquet};
+use super::{CsvOptions, Error, Format, HIDDEN, KEY, PARTITION, Result, csv, ipc, jsonl, parquet};
 
 /// Consecutive rows of one file.
 pub(super) type Piece = (Arc<InputFile>, RecordBatch);
@@ -86,6 +86,9 @@ impl Table {
                 Some(column) => columns::convert(column, field).map_err(|reason| Error::invalid(&file.path, reason)),
                 None if field.name() == KEY => {
                     Ok(Arc::new(UInt64Array::from_iter_values(positions.clone().map(|row| file.key(row)))) as ArrayRef)
+                }
+                None if field.name() == PARTITION => {
+                    Ok(Arc::new(UInt64Array::from_value(file.index, rows.num_rows())) as ArrayRef)
                 }
                 None => Ok(new_null_array(field.data_type(), rows.num_rows())),
             });

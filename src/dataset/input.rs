@@ -1,0 +1,34 @@
+//! Where a dataset's rows come from.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::frame::Frame;
+use super::lower::{Lowering, Wants};
+use crate::Result;
+use crate::io::Source;
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Input {
+    #[serde(untagged)]
+    Files(Source),
+}
+
+impl Input {
+    pub(super) fn lower(&self, lowering: &Lowering, wants: Wants) -> Result<Frame> {
+        match self {
+            Self::Files(source) => lowering.scan(source.clone(), wants),
+        }
+    }
+}
+
+/// A journal in the cache is named after this text, so it must not change for a job that could already be run.
+impl fmt::Debug for Input {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Files(source) => source.fmt(f),
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! Operators that give their rows in a defined order and within the memory limit, in place of DataFusion's.
+//!
+//! DataFusion's sort is unstable and is dropped wherever SQL promises no order, and its union interleaves its inputs.
+//! [`KeepOrder`] replaces them before any other rule can rely on that, for SQL and for steps alike.
+
+mod exec;
+mod sort;
+mod spill;
+
+use std::sync::Arc;
+
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::error::Result;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::union::UnionExec;
+
+pub(super) use self::exec::{Context, OrderedExec, Rows, or_error};
+use super::stage::new_batch;
+
+#[derive(Debug)]
+pub(super) struct KeepOrder;
+
+impl PhysicalOptimizerRule for KeepOrder {
+    fn optimize(&self, plan: Arc<dyn ExecutionPlan>, _: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
+        let rewritten = plan.transform_up(|plan| {
+            Ok(if let Some(unstable) = plan.downcast_ref::<SortExec>() {
+                Transformed::yes(sort::plan(unstable))
+            } else if let Some(union) = plan.downcast_ref::<UnionExec>() {
+                Transformed::yes(concatenation(union))
+            } else {
+                Transformed::no(plan)
+            })
+        })?;
+        Ok(rewritten.data)
+    }
+
+    fn name(&self) -> &str {
+        "KeepOrder"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+}
+
+/// Starts each input when the one before it has ended.
+fn concatenation(union: &UnionExec) -> Arc<dyn ExecutionPlan> {
+    OrderedExec::plan("Concatenate".into(), union.inputs().clone(), union.schema(), |inputs, schema, context| {
+        let (inputs, context) = (inputs.to_vec(), context.clone());
+        let batches = inputs.into_iter().flat_map(move |input| or_error(context.read(&input)));
+        Ok(Box::new(batches.map(move |batch| {
+            let batch = batch?;
+            new_batch(&schema, batch.columns().to_vec(), batch.num_rows())
+        })))
+    })
+}

@@ -1,0 +1,96 @@
+//! Batches that are held for later: in memory, where they own their bytes, or in a temporary file.
+
+use std::fs::File;
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, GenericListArray, MutableArrayData, OffsetSizeTrait, RecordBatch, make_array,
+};
+use arrow::datatypes::{DataType, Schema};
+use arrow::error::ArrowError;
+use arrow::ipc::reader::StreamReader;
+use arrow::ipc::writer::StreamWriter;
+use datafusion::execution::disk_manager::RefCountedTempFile;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+
+use super::{Context, Rows};
+use crate::dataset::stage::new_batch;
+use crate::{Error, Result};
+
+/// A claim on an even share of the memory for operators that can spill.
+pub(super) fn reserve(name: &str, context: &Context) -> MemoryReservation {
+    MemoryConsumer::new(name).with_can_spill(true).register(context.task.memory_pool())
+}
+
+/// A copy that keeps alive only its own rows. A slice would hold, and be charged for, all that it was cut from.
+pub(super) fn owned(batch: &RecordBatch) -> Result<RecordBatch> {
+    let copy = |column: &ArrayRef| {
+        let data = column.to_data();
+        let mut copy = MutableArrayData::new(vec![&data], false, data.len());
+        copy.extend(0, 0, data.len());
+        let mut copy = without_spare_text(make_array(copy.freeze()));
+        copy.shrink_to_fit();
+        copy
+    };
+    new_batch(batch.schema_ref(), batch.columns().iter().map(copy).collect(), batch.num_rows())
+}
+
+/// The bytes of a batch's own rows, whatever else its buffers hold.
+pub(in crate::dataset) fn data_bytes(batch: &RecordBatch) -> usize {
+    batch.columns().iter().map(|column| column_bytes(column)).sum()
+}
+
+fn column_bytes(column: &dyn Array) -> usize {
+    fn list_bytes<O: OffsetSizeTrait>(list: &GenericListArray<O>) -> usize {
+        let (first, last) = (list.value_offsets()[0].as_usize(), list.value_offsets()[list.len()].as_usize());
+        list.len() * size_of::<O>() + column_bytes(&list.values().slice(first, last - first))
+    }
+    let fixed = || column.to_data().get_slice_memory_size().unwrap_or_else(|_| column.get_buffer_memory_size());
+    match column.data_type() {
+        DataType::Utf8View => fixed() + column.as_string_view().total_buffer_bytes_used(),
+        DataType::BinaryView => fixed() + column.as_binary_view().total_buffer_bytes_used(),
+        DataType::List(_) => list_bytes(column.as_list::<i32>()),
+        DataType::LargeList(_) => list_bytes(column.as_list::<i64>()),
+        DataType::Struct(_) => column.as_struct().columns().iter().map(|field| column_bytes(field)).sum(),
+        _ => fixed(),
+    }
+}
+
+/// A view keeps every buffer of the arrays that its values came from.
+pub(super) fn without_spare_text(column: ArrayRef) -> ArrayRef {
+    match column.data_type() {
+        DataType::Utf8View => Arc::new(column.as_string_view().gc()),
+        DataType::BinaryView => Arc::new(column.as_binary_view().gc()),
+        _ => column,
+    }
+}
+
+/// Batches on disk. The file goes when this does.
+pub(super) struct Spill(RefCountedTempFile);
+
+impl Spill {
+    pub(super) fn write(rows: Rows, schema: &Schema, context: &Context) -> Result<Self> {
+        let spill = Self(context.task.runtime_env().disk_manager.create_tmp_file("keeping rows on disk")?);
+        let fault = |error| spill.fault(error);
+        let mut writer = StreamWriter::try_new_buffered(spill.0.inner().as_file(), schema).map_err(fault)?;
+        for batch in rows {
+            writer.write(&batch?).map_err(fault)?;
+        }
+        writer.finish().and_then(|()| writer.flush()).map_err(fault)?;
+        drop(writer);
+        Ok(spill)
+    }
+
+    pub(super) fn read(self) -> Result<Rows> {
+        let file = File::open(self.0.path()).map_err(|error| self.fault(error.into()))?;
+        let reader = StreamReader::try_new_buffered(file, None).map_err(|error| self.fault(error))?;
+        Ok(Box::new(reader.map(move |batch| batch.map_err(|error| self.fault(error)))))
+    }
+
+    fn fault(&self, error: ArrowError) -> Error {
+        match error {
+            ArrowError::IoError(_, source) => Error::Spill { path: self.0.path().into(), source },
+            error => error.into(),
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! The ways to run a dataset.
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+
+use super::job::Job;
+use super::plan::Plan;
+use super::{Batches, Dataset, RunOptions, Stats};
+use crate::Result;
+use crate::io::Output;
+
+impl Dataset {
+    /// The columns of the result. This reads the input as far as its types need, and loads no model.
+    pub fn schema(&self) -> Result<SchemaRef> {
+        Ok(Plan::new(self, &RunOptions::default())?.schema())
+    }
+
+    /// Runs the job into one file, in the format of its extension, or into a folder of Parquet parts if `target`
+    /// ends in `/`. The output appears whole or not at all.
+    pub fn write(&self, target: &str, options: &RunOptions) -> Result<Stats> {
+        let plan = Plan::new(self, options)?;
+        plan.sources.iter().try_for_each(|source| source.check_outside(target.as_ref()))?;
+        let output = Output::prepare(target, options.overwrite, &|path| plan.reads(path))?;
+        Job::start(plan, output.path(), options)?.write(output)
+    }
+
+    /// Runs the job into standard output: a table on a terminal, and CSV otherwise.
+    pub fn print(&self, options: &RunOptions) -> Result<Stats> {
+        Job::start(Plan::new(self, options)?, None, options)?.write(Output::stdout())
+    }
+
+    /// Starts the job, and yields its rows as they are finished. Dropping the iterator stops the job.
+    pub fn stream(&self, options: &RunOptions) -> Result<Batches> {
+        Ok(Batches::new(Job::start(Plan::new(self, options)?, None, options)?))
+    }
+
+    /// Runs the job into memory.
+    pub fn collect(&self, options: &RunOptions) -> Result<Vec<RecordBatch>> {
+        self.stream(options)?.collect()
+    }
+}

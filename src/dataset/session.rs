@@ -1,0 +1,71 @@
+//! The DataFusion session of a run: one ordered partition, names that mean what they say, and bounded memory.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, SchemaRef};
+use async_trait::async_trait;
+use datafusion::execution::context::QueryPlanner;
+use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
+use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
+use datafusion::prelude::SessionConfig;
+
+use super::{RunOptions, inference, physical, stage};
+use crate::{Error, Result};
+
+/// A session whose operators spill beyond half of the run's memory.
+pub(super) fn session(options: &RunOptions) -> Result<SessionState> {
+    let (folder, memory) = (options.temporary_folder(), options.memory() / 2);
+    if options.spill_dir.is_some() {
+        let probe = std::fs::create_dir_all(&folder).and_then(|()| tempfile::tempfile_in(&folder));
+        probe.map_err(|source| Error::Spill { path: folder.clone(), source })?;
+    }
+    let disk = options.spill_dir.clone().map(|folder| DiskManagerMode::Directories(vec![folder])).unwrap_or_default();
+    let disk = DiskManagerBuilder::default().with_mode(disk).with_max_temp_directory_size(u64::MAX);
+    let resources = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(memory)));
+
+    let mut config =
+        SessionConfig::new().with_target_partitions(1).with_sort_spill_reservation_bytes((memory / 4).min(10 << 20));
+    config.options_mut().sql_parser.enable_ident_normalization = false;
+
+    let mut rules = PhysicalOptimizer::new().rules;
+    rules.insert(0, Arc::new(physical::KeepOrder));
+
+    Ok(SessionStateBuilder::new()
+        .with_config(config)
+        .with_runtime_env(resources.with_disk_manager_builder(disk).build_arc()?)
+        .with_default_features()
+        .with_physical_optimizer_rules(rules)
+        .with_query_planner(Arc::new(Planner))
+        .build())
+}
+
+/// DataFusion's operators count their batches in rows, and hold several, so they must suit the widest likely row.
+pub(super) fn fit_batches(session: &mut SessionState, memory: usize, mut inputs: impl Iterator<Item = SchemaRef>) {
+    let is_file = |kind: &DataType| kind.is_binary() || matches!(kind, DataType::Struct(_));
+    let holds_files = inputs.any(|input| input.fields().iter().any(|field| is_file(field.data_type())));
+    let row_bytes = if holds_files { 1 << 20 } else { 2 << 10 };
+    session.config_mut().options_mut().execution.batch_size = (memory / 32 / row_bytes).clamp(1, 8192);
+}
+
+/// DataFusion's own planner, taught about models and stages.
+#[derive(Debug)]
+struct Planner;
+
+#[async_trait]
+impl QueryPlanner for Planner {
+    async fn create_physical_plan(
+        &self,
+        plan: &LogicalPlan,
+        session: &SessionState,
+    ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
+        DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(inference::Planner), Arc::new(stage::Planner)])
+            .create_physical_plan(plan, session)
+            .await
+    }
+}
