@@ -1,4 +1,6 @@
 //! Flags in; progress, a summary and an exit code out. Each command builds a `Dataset` and runs it.
+//!
+//! It is public for the Python package, which installs the command and shares its progress bar and its spellings.
 
 mod bench;
 mod classify;
@@ -17,8 +19,9 @@ use std::sync::Arc;
 use clap::{Parser, Subcommand};
 use forebay::{Error, Result};
 
-use self::report::Reporter;
+pub use self::report::Reporter;
 use self::signals::Signals;
+pub use self::values::{bytes, memory, probability, temperature};
 
 const FAILED: u8 = 1;
 const DONE_WITH_FAILED_ROWS: u8 = 3;
@@ -52,7 +55,7 @@ enum Command {
 /// Runs the `forebay` command. The first argument is the program's name.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     let command = Cli::parse_from(arguments).command;
-    let reporter = Arc::new(Reporter::new());
+    let reporter = Arc::new(Reporter::default());
     let signals = Signals::default();
     let outcome: Result<ExitCode> = match command {
         Command::Classify(arguments) => arguments.run(&reporter, &signals),

@@ -3,7 +3,7 @@
 use forebay::{ColumnType, Precision};
 
 /// `2GB`, `1.5 GiB`, `500M` or a number of bytes. As in Slurm and Docker, a bare `K`, `M` or `G` is binary.
-pub(super) fn bytes(text: &str) -> Result<usize, String> {
+pub fn bytes(text: &str) -> Result<usize, String> {
     let refusal = || "give a size such as 500MB or 2GiB".to_owned();
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let unit = unit.trim_end().to_ascii_lowercase();
@@ -20,7 +20,7 @@ pub(super) fn bytes(text: &str) -> Result<usize, String> {
 }
 
 /// A size that a job can run in. A smaller one is most likely a number that lacks its unit.
-pub(super) fn memory(text: &str) -> Result<usize, String> {
+pub fn memory(text: &str) -> Result<usize, String> {
     Some(bytes(text)?).filter(|&bytes| bytes >= 1_000_000).ok_or_else(|| "give at least 1MB, with its unit".into())
 }
 
@@ -28,11 +28,11 @@ pub(super) fn at_least_one(text: &str) -> Result<usize, String> {
     text.parse().ok().filter(|&count| count > 0).ok_or_else(|| "give a whole number, 1 or more".into())
 }
 
-pub(super) fn temperature(text: &str) -> Result<f32, String> {
+pub fn temperature(text: &str) -> Result<f32, String> {
     text.parse().ok().filter(|value| (0.0..f32::INFINITY).contains(value)).ok_or_else(|| "give 0 or more".into())
 }
 
-pub(super) fn probability(text: &str) -> Result<f32, String> {
+pub fn probability(text: &str) -> Result<f32, String> {
     let valid = |value: &f32| *value > 0.0 && *value <= 1.0;
     text.parse().ok().filter(valid).ok_or_else(|| "give a number above 0 and at most 1".into())
 }

@@ -132,7 +132,9 @@ impl Job {
             });
             self.clock.waited();
             if let Some(batch) = next.transpose()? {
-                self.stats.written_rows += batch.as_ref().map_or(0, |batch| batch.num_rows() as u64);
+                let rows = batch.as_ref().map_or(0, RecordBatch::num_rows);
+                self.stats.written_rows += rows as u64;
+                self.clock.passed(rows);
                 return Ok(batch);
             }
         }
@@ -154,6 +156,7 @@ impl Job {
         if let Some(path) = &options.stats {
             stats.save(path)?;
         }
+        options.tell(Progress::Finished(&stats));
         Ok(stats)
     }
 

@@ -34,7 +34,7 @@ use serde::{Deserialize, Serialize};
 use self::input::Input;
 pub use self::job::Batches;
 pub use self::ops::SortKey;
-pub use self::options::{Cancel, Observer, Progress, RunOptions};
+pub use self::options::{Cancel, Observer, Progress, Resources, RunOptions};
 pub use self::stats::Stats;
 use self::step::Step;
 use crate::io::{CsvOptions, Format, Source};

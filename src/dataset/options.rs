@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread;
 
-use forebay_models::Download;
+use forebay_models::{Device, DeviceChoice, Download};
 use tokio::sync::{oneshot, watch};
 
 use super::{Stats, system};
@@ -37,7 +37,27 @@ pub struct RunOptions {
     pub cancel: Cancel,
 }
 
+/// What a run may use of this machine, cgroup or Slurm job.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Resources {
+    /// CPU cores.
+    pub cores: usize,
+    /// The GPUs that this build can use.
+    pub gpus: usize,
+    /// Bytes of memory.
+    pub memory: usize,
+    /// The part of those bytes that data in flight may take.
+    pub memory_limit: usize,
+}
+
 impl RunOptions {
+    /// What a run with these options may use.
+    pub fn resources(&self) -> Result<Resources> {
+        let gpus = DeviceChoice::Auto.resolve()?.into_iter().filter(|&device| device != Device::Cpu).count();
+        Ok(Resources { cores: system::cores(), gpus, memory: system::memory(), memory_limit: self.memory() })
+    }
+
     pub(crate) fn tell(&self, progress: Progress<'_>) {
         if let Some(observer) = &self.observer {
             observer(progress);
@@ -77,6 +97,8 @@ pub enum Progress<'a> {
     },
     /// Committing the output.
     Finishing,
+    /// The job has ended without an error.
+    Finished(&'a Stats),
 }
 
 /// A switch that stops every run it was given to, with [`Error::Cancelled`]. Finished work stays in the journal.
@@ -90,7 +112,7 @@ impl Cancel {
     }
 
     /// Runs work that cannot be interrupted, such as a download, on a thread that a cancelled run leaves behind.
-    pub(super) fn race<T: Send + 'static>(&self, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    pub(crate) fn race<T: Send + 'static>(&self, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
         let (done, result) = oneshot::channel();
         thread::Builder::new().spawn(move || drop(done.send(work()))).map_err(Error::Thread)?;
         futures::executor::block_on(async {

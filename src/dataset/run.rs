@@ -12,7 +12,12 @@ use crate::io::Output;
 impl Dataset {
     /// The columns of the result. This reads the input as far as its types need, and loads no model.
     pub fn schema(&self) -> Result<SchemaRef> {
-        Ok(Plan::new(self, &RunOptions::default())?.schema())
+        self.schema_with(&RunOptions::default())
+    }
+
+    /// As [`schema`](Self::schema), in a way that can be watched and stopped.
+    pub fn schema_with(&self, options: &RunOptions) -> Result<SchemaRef> {
+        Ok(Plan::new(self, options)?.schema())
     }
 
     /// Runs the job into one file, in the format of its extension, or into a folder of Parquet parts if `target`

@@ -97,6 +97,7 @@ pub(super) fn run<T: Task>(
             return Err(Error::bug("an actor lost a row"));
         }
         clock.worked();
+        clock.passed(outcomes.len());
         if !outcomes.is_empty() {
             shared.report(Event::Finished(outcomes))?;
         }

@@ -73,6 +73,7 @@ impl<T: Task> Collector<'_, T> {
             }
             let ticked = Instant::now() >= next_tick;
             while let Some((parcel, results)) = self.reorder.pop(ticked) {
+                clock.passed(results.len());
                 self.emit(parcel, results)?;
             }
             if ticked {

@@ -56,6 +56,7 @@ pub(super) async fn run<T: Task>(
             let row = |index| Waiting { position: next + index as u64, batch: Arc::clone(&columns), index };
             shared.waiting.push((0..rows).map(|index| (row(index), 0)))?;
             next += rows as u64;
+            clock.passed(rows);
         }
         clock.waited();
     }

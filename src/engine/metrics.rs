@@ -16,6 +16,8 @@ pub struct StageStats {
     pub name: String,
     /// How many threads run the stage.
     pub threads: usize,
+    /// Rows that it has finished. One that is reused or fails early does not reach the later stages of its model.
+    pub rows: u64,
     /// Time spent working.
     pub busy_seconds: f64,
     /// Time spent waiting for the stage before or after.
@@ -26,13 +28,14 @@ pub struct StageStats {
 pub(crate) struct Stage {
     name: String,
     threads: usize,
+    rows: AtomicU64,
     busy_nanos: AtomicU64,
     waiting_nanos: AtomicU64,
 }
 
 impl Stage {
     pub(crate) fn new(name: &str, threads: usize) -> Arc<Self> {
-        Arc::new(Self { name: name.into(), threads, busy_nanos: 0.into(), waiting_nanos: 0.into() })
+        Arc::new(Self { name: name.into(), threads, rows: 0.into(), busy_nanos: 0.into(), waiting_nanos: 0.into() })
     }
 
     pub(super) fn name(&self) -> &str {
@@ -48,6 +51,7 @@ impl Stage {
         StageStats {
             name: self.name.clone(),
             threads: self.threads,
+            rows: self.rows.load(Relaxed),
             busy_seconds: self.busy_nanos.load(Relaxed) as f64 / 1e9,
             waiting_seconds: self.waiting_nanos.load(Relaxed) as f64 / 1e9,
         }
@@ -61,6 +65,11 @@ pub(crate) struct Clock {
 }
 
 impl Clock {
+    /// Counts rows that the stage has finished.
+    pub(crate) fn passed(&self, rows: usize) {
+        self.stage.rows.fetch_add(rows as u64, Relaxed);
+    }
+
     pub(crate) fn worked(&mut self) {
         let lap = self.lap();
         self.stage.busy_nanos.fetch_add(lap, Relaxed);

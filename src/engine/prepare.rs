@@ -93,6 +93,7 @@ impl<T: Task> Worker<'_, T> {
 
     fn hand_on(&mut self) -> Result<()> {
         self.clock.worked();
+        self.clock.passed(self.settled.len() + self.inputs.len());
         if !self.settled.is_empty() {
             self.shared.report(Event::Finished(std::mem::take(&mut self.settled)))?;
         }

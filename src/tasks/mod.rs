@@ -15,9 +15,9 @@ use serde::{Deserialize, Serialize};
 
 pub use self::classify::Classify;
 pub use self::generate::Generate;
-use crate::Result;
 use crate::engine::{MaxErrors, Pool, RowError};
 use crate::io::Source;
+use crate::{Progress, Result, RunOptions};
 
 /// A step that adds a model's answer to each row.
 pub trait Model: Debug + Send + Sync {
@@ -98,6 +98,12 @@ pub struct ModelOptions {
 /// Downloads the newest revision of a model into the cache, for nodes with no network, and returns its folder.
 pub fn pull(model: &str, on_download: &(dyn Fn(Download) + Sync)) -> Result<PathBuf> {
     Ok(ModelFiles::pull(model, on_download)?.folder().into())
+}
+
+/// As [`pull`], with the observer and the cancel switch of `options`.
+pub fn pull_with(model: String, options: &RunOptions) -> Result<PathBuf> {
+    let audience = options.clone();
+    options.cancel.race(move || pull(&model, &|download| audience.tell(Progress::Downloading(&download))))
 }
 
 impl From<BadRow> for RowError {

@@ -16,7 +16,7 @@ use self::wording::Line;
 const FIRST_LOG_LINE: Duration = Duration::from_secs(2);
 const LOG_EVERY: Duration = Duration::from_secs(15);
 
-pub(super) struct Reporter {
+pub struct Reporter {
     on_terminal: bool,
     state: Mutex<State>,
 }
@@ -32,8 +32,8 @@ struct State {
     ended: bool,
 }
 
-impl Reporter {
-    pub(super) fn new() -> Self {
+impl Default for Reporter {
+    fn default() -> Self {
         let state = State {
             phase: String::new(),
             bar: ProgressBar::hidden(),
@@ -45,8 +45,10 @@ impl Reporter {
         let on_terminal = io::stderr().is_terminal() && !ProgressBar::no_length().is_hidden();
         Self { on_terminal, state: Mutex::new(state) }
     }
+}
 
-    pub(super) fn show(&self, progress: Progress<'_>) {
+impl Reporter {
+    pub fn show(&self, progress: Progress<'_>) {
         let mut state = self.lock();
         let line = match progress {
             _ if state.ended => return,
@@ -77,7 +79,7 @@ impl Reporter {
     }
 
     /// Takes the bar away for good.
-    pub(super) fn clear(&self) {
+    pub fn clear(&self) {
         let mut state = self.lock();
         state.ended = true;
         state.bar.finish_and_clear();

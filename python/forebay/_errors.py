@@ -1,0 +1,67 @@
+"""The package's exceptions and warnings. The engine's messages name flags, and here they name arguments."""
+
+from __future__ import annotations
+
+import inspect
+import re
+import warnings
+
+
+class Error(Exception):
+    """A job stopped. A row that fails is not an error: it has its reason in the `error` column."""
+
+
+class InvalidError(Error, ValueError):
+    """The job cannot run as it is written: a missing column, a malformed file, an output that exists."""
+
+
+class StorageError(Error, OSError):
+    """A disk or an object store failed a read or a write."""
+
+
+class ModelError(Error):
+    """A model could not be found, loaded or run."""
+
+
+class JobWarning(UserWarning):
+    """Something about a job that its user should know, such as that rows failed."""
+
+
+_SETTINGS = ["journal", "memory-limit", "shard", "spill-dir"]
+_ARGUMENTS = """actors backend batch-size choices class-column compression date-format decimal delimiter device
+    embedding-column embedding-model encoding examples holdout image image-column json-schema kv-cache label-template
+    labels max-errors max-tokens model names precision prefix prompt prompt-file regularization row-group-size seed
+    simd stats stop system temperature text text-column top-k top-p""".split()
+_SPELLINGS = {
+    **{flag: f"{flag.replace('-', '_')}=" for flag in _ARGUMENTS},
+    **{flag: f"fb.init({flag.replace('-', '_')}=...)" for flag in _SETTINGS},
+    "day-first": "dayfirst=True",
+    "month-first": "dayfirst=False",
+    "header": "header=0",
+    "no-header": "header=None",
+    "null": "na_values=",
+    "overwrite": "overwrite=True",
+    "partition-by": "partition_cols=",
+    "raw": "raw=True",
+    "sheet": "sheet_name=",
+    "skip-rows": "skiprows=",
+    "type": "dtype=",
+}
+# A quoted run is the user's own text, and stays as it is.
+_FLAG = re.compile(r'"[^"]*"|(?<![^\s(])--([a-z]+(?:-[a-z]+)*)(?: (?:DIR|SIZE|N)\b)?')
+
+
+def in_python_terms(message: str) -> str:
+    return _FLAG.sub(lambda found: _SPELLINGS.get(found[1], found[0]), message)
+
+
+def warn(message: str) -> None:
+    """Warns at the line of the user's program that called the package."""
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith("forebay."):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(in_python_terms(message), JobWarning, stacklevel=level)
+
+
+for _class in (Error, InvalidError, StorageError, ModelError, JobWarning):
+    _class.__module__ = "forebay"

@@ -1,0 +1,40 @@
+//! What can be done with a dataset: each action is one blocking call of the engine, whose result goes to Python.
+
+use forebay::{Dataset, Result, RunOptions};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use serde::Serialize;
+use serde_json::json;
+
+use crate::job::{Message, Outbox};
+use crate::values::Arguments;
+
+pub(crate) type Work = Box<dyn FnOnce(&RunOptions, &Outbox) -> Result<()> + Send>;
+
+/// Reads the arguments now, while the GIL is held, for work that runs without it.
+pub(crate) fn prepare(dataset: Option<Dataset>, arguments: &Arguments<'_, '_>) -> PyResult<Work> {
+    Ok(match (arguments.call, dataset) {
+        ("stream", Some(rows)) => Box::new(move |options, outbox| {
+            let mut batches = rows.stream(options)?;
+            outbox.send(Message::Schema(batches.schema()))?;
+            batches.try_for_each(|batch| outbox.send(Message::Batch(batch?)))
+        }),
+        ("schema", Some(rows)) => sending(Message::Schema, move |options| rows.schema_with(options)),
+        ("pull", None) => {
+            let model = arguments.parse()?;
+            as_json(move |options| forebay::pull_with(model, options))
+        }
+        (action, _) => return Err(PyValueError::new_err(format!("there is no action {action:?}"))),
+    })
+}
+
+fn sending<T: 'static>(
+    message: fn(T) -> Message,
+    work: impl FnOnce(&RunOptions) -> Result<T> + Send + 'static,
+) -> Work {
+    Box::new(move |options, outbox| outbox.send(message(work(options)?)))
+}
+
+fn as_json<T: Serialize + 'static>(work: impl FnOnce(&RunOptions) -> Result<T> + Send + 'static) -> Work {
+    sending(|result| Message::Json(json!(result)), work)
+}

@@ -1,0 +1,21 @@
+//! The engine's errors as the package's exceptions.
+
+use forebay::{Error, io};
+use pyo3::prelude::*;
+
+pub(crate) fn exception(py: Python<'_>, error: Error) -> PyErr {
+    let class = match &error {
+        Error::Io(io::Error::Read { .. } | io::Error::Write { .. })
+        | Error::Journal { .. }
+        | Error::Spill { .. }
+        | Error::Stats { .. } => "StorageError",
+        Error::Invalid(_) | Error::Io(_) | Error::Prompt(_) | Error::Query(_) => "InvalidError",
+        Error::Model(_) => "ModelError",
+        _ => "Error",
+    };
+    let instance = py.import("forebay._errors").and_then(|errors| {
+        let message = errors.call_method1("in_python_terms", (error.to_string(),))?;
+        errors.call_method1(class, (message,))
+    });
+    instance.map_or_else(|failure| failure, PyErr::from_value)
+}
