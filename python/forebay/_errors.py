@@ -27,15 +27,11 @@ class JobWarning(UserWarning):
     """Something about a job that its user should know, such as that rows failed."""
 
 
-_SETTINGS = ["journal", "memory-limit", "shard", "spill-dir"]
-_ARGUMENTS = """actors backend batch-size choices class-column compression date-format decimal delimiter device
-    embedding-column embedding-model encoding examples holdout image image-column json-schema kv-cache label-template
-    labels max-errors max-tokens model names precision prefix prompt prompt-file regularization row-group-size seed
-    simd stats stop system temperature text text-column top-k top-p""".split()
+# Any other flag is the argument of its name.
 _SPELLINGS = {
-    **{flag: f"{flag.replace('-', '_')}=" for flag in _ARGUMENTS},
-    **{flag: f"fb.init({flag.replace('-', '_')}=...)" for flag in _SETTINGS},
+    **{flag: f"fb.init({flag.replace('-', '_')}=...)" for flag in ("journal", "memory-limit", "shard", "spill-dir")},
     "day-first": "dayfirst=True",
+    "features": "--features",
     "month-first": "dayfirst=False",
     "header": "header=0",
     "no-header": "header=None",
@@ -52,7 +48,10 @@ _FLAG = re.compile(r'"[^"]*"|(?<![^\s(])--([a-z]+(?:-[a-z]+)*)(?: (?:DIR|SIZE|N)
 
 
 def in_python_terms(message: str) -> str:
-    return _FLAG.sub(lambda found: _SPELLINGS.get(found[1], found[0]), message)
+    def respelled(found: re.Match[str]) -> str:
+        return _SPELLINGS.get(found[1], f"{found[1].replace('-', '_')}=") if found[1] else found[0]
+
+    return _FLAG.sub(respelled, message)
 
 
 def warn(message: str) -> None:

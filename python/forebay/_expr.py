@@ -45,7 +45,7 @@ class Expr:
         return Expr(tree)
 
     def _call(self, name: str, *others: Any, reflected: bool = False) -> Self:
-        operands = [self, *(other if isinstance(other, Expr) else lit(other) for other in others)]
+        operands: list[Expr] = [self, *(other if isinstance(other, Expr) else lit(other) for other in others)]
         if reflected:
             operands.reverse()
         tree = {"call": [name, [operand._tree for operand in operands]]}
