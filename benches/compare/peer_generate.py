@@ -37,6 +37,10 @@ def openvino_engine(args: argparse.Namespace, end: int) -> Callable[[Rows], Rows
         settings["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = 0
     pipeline = openvino_genai.ContinuousBatchingPipeline(args.weights, scheduler, "CPU", settings)
     greedy = openvino_genai.GenerationConfig(max_new_tokens=args.max_tokens, stop_token_ids={end})
+    if args.json_schema:
+        greedy.structured_output_config = openvino_genai.StructuredOutputConfig(
+            json_schema=args.json_schema.read_text()
+        )
 
     def submit(prompts: Rows) -> Rows:
         tensors = [openvino.Tensor(np.array([prompt], np.int64)) for prompt in prompts]
@@ -76,6 +80,7 @@ def main() -> None:
     parser.add_argument("weights", type=Path)
     parser.add_argument("prompts", type=Path, help="a JSON list of lists of token ids")
     parser.add_argument("max_tokens", type=int)
+    parser.add_argument("--json-schema", type=Path, help="for OpenVINO")
     parser.add_argument("--precision", choices=PRECISIONS, required=True)
     parser.add_argument("-o", "--output", type=Path, required=True)
     parser.add_argument("--stats", type=Path, required=True)

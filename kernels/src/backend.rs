@@ -3,7 +3,7 @@
 use candle_core::Tensor;
 
 use crate::{
-    Activation, ConvSpec, Error, Heads, ImageSpec, Jpeg, NormKind, Penalty, Pick, Result, Scored, Step, Workload,
+    Activation, Choice, Chosen, ConvSpec, Error, Heads, ImageSpec, Jpeg, NormKind, Result, Scored, Step, Workload,
 };
 
 /// One actor's way to run ops: its threads or stream, and its scratch memory.
@@ -141,14 +141,8 @@ pub trait Backend: Send + Sync + Sized + 'static {
         out: &mut Self::Matrix,
     ) -> Result<()>;
 
-    /// For each row, the token that its pick takes from the logits `x · headᵀ`, after the penalty.
-    fn choose(
-        &mut self,
-        x: &Self::Matrix,
-        head: &Self::Linear,
-        picks: &[Pick],
-        penalty: Option<&Penalty>,
-    ) -> Result<Vec<u32>>;
+    /// For each row, the token that `choice` takes from the logits `x · headᵀ`.
+    fn choose(&mut self, x: &Self::Matrix, head: &Self::Linear, choice: &Choice) -> Result<Chosen>;
 
     /// For each row of `logits`, the `k` likeliest columns with their softmax probabilities, likeliest first.
     fn top_k(&mut self, logits: &Self::Matrix, k: usize) -> Result<Vec<Vec<Scored>>>;

@@ -1,6 +1,40 @@
 //! From one row of logits in host memory to a token or to the likeliest labels. Ties go to the lowest index.
 
+use std::sync::Arc;
+
 use crate::{Error, Result};
+
+/// How to take a token from each row of logits: the penalty, then the row's mask, then its pick.
+#[derive(Clone, Debug, Default)]
+pub struct Choice {
+    /// One for each row.
+    pub picks: Vec<Pick>,
+    /// The penalty on repeated tokens, if the model has one.
+    pub penalty: Option<Penalty>,
+    /// The tokens that rows may take, if any row is limited.
+    pub masks: Option<Masks>,
+    /// Whether to find [`Chosen::log_probabilities`].
+    pub scored: bool,
+}
+
+/// What a [`Choice`] took.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Chosen {
+    /// One for each row.
+    pub tokens: Vec<u32>,
+    /// If they were asked for, the natural logarithm of each token's probability among those that its row allowed, at
+    /// temperature 1.
+    pub log_probabilities: Vec<f32>,
+}
+
+/// Sets of allowed tokens. Rows share them, so that a device gets each one once.
+#[derive(Clone, Debug, Default)]
+pub struct Masks {
+    /// Bit `t % 32` of word `t / 32` allows the token `t`. A set has just enough words, and allows some token.
+    pub sets: Vec<Arc<[u32]>>,
+    /// For each row, which of the sets it keeps to, if any.
+    pub of_row: Vec<Option<u32>>,
+}
 
 /// How to take one token from a row of logits.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -29,7 +63,7 @@ pub struct Penalty {
 }
 
 impl Penalty {
-    pub(crate) fn apply(&self, row: usize, logits: &mut [f32]) {
+    fn apply(&self, row: usize, logits: &mut [f32]) {
         for &token in &self.seen[row] {
             let logit = &mut logits[token as usize];
             *logit = if *logit < 0.0 { *logit * self.factor } else { *logit / self.factor };
@@ -46,14 +80,50 @@ pub struct Scored {
     pub score: f32,
 }
 
-impl Pick {
-    /// The token that this pick takes from `logits`, which are spoilt.
-    pub(crate) fn take(self, logits: &mut [f32]) -> Result<u32> {
-        self.take_with(logits, exponentiate)
+impl Choice {
+    pub(crate) fn mask(&self, row: usize) -> Option<&[u32]> {
+        let masks = self.masks.as_ref()?;
+        Some(&masks.sets[masks.of_row[row]? as usize])
     }
 
-    /// The same, with a faster form of [`exponentiate`].
-    pub(crate) fn take_with(self, logits: &mut [f32], weigh: impl Fn(&mut [f32], f32) -> Result<f64>) -> Result<u32> {
+    /// The token of `row` from its `logits`, which are spoilt, and its log-probability if that is wanted. `weigh` is
+    /// [`exponentiate`], or a faster form of it.
+    pub(crate) fn take(
+        &self,
+        row: usize,
+        logits: &mut [f32],
+        weigh: impl Fn(&mut [f32], f32) -> Result<f64>,
+    ) -> Result<(u32, Option<f32>)> {
+        if let Some(penalty) = &self.penalty {
+            penalty.apply(row, logits);
+        }
+        for (logits, word) in logits.chunks_mut(32).zip(self.mask(row).unwrap_or_default()) {
+            for (bit, logit) in logits.iter_mut().enumerate() {
+                *logit = if word >> bit & 1 == 1 { *logit } else { f32::NEG_INFINITY };
+            }
+        }
+        if !self.scored {
+            return Ok((self.picks[row].take(logits, weigh)?, None));
+        }
+        let token = self.picks[row].take(&mut logits.to_vec(), &weigh)?;
+        let below_largest = logits[token as usize] - largest(logits)?;
+        Ok((token, Some(below_largest - weigh(logits, 1.0)?.ln() as f32)))
+    }
+}
+
+impl FromIterator<(u32, Option<f32>)> for Chosen {
+    fn from_iter<I: IntoIterator<Item = (u32, Option<f32>)>>(rows: I) -> Self {
+        let mut chosen = Self::default();
+        for (token, log_probability) in rows {
+            chosen.tokens.push(token);
+            chosen.log_probabilities.extend(log_probability);
+        }
+        chosen
+    }
+}
+
+impl Pick {
+    fn take(self, logits: &mut [f32], weigh: impl Fn(&mut [f32], f32) -> Result<f64>) -> Result<u32> {
         let Self::Sample { temperature, top_p, draw } = self else {
             let best = largest(logits)?;
             return Ok(logits.iter().take_while(|&&logit| logit != best).count() as u32);
@@ -100,7 +170,7 @@ fn largest(logits: &[f32]) -> Result<f32> {
 }
 
 /// Turns logits into weights, the largest of which is 1, and returns their sum.
-fn exponentiate(logits: &mut [f32], temperature: f32) -> Result<f64> {
+pub(crate) fn exponentiate(logits: &mut [f32], temperature: f32) -> Result<f64> {
     let best = largest(logits)?;
     logits.iter_mut().for_each(|logit| *logit = ((*logit - best) / temperature).exp());
     Ok(logits.iter().copied().map(f64::from).sum())
@@ -132,7 +202,7 @@ mod tests {
         let mut counts = [0; 4];
         for i in 0..1000 {
             let pick = Pick::Sample { temperature, top_p, draw: (i as f32 + 0.5) / 1000.0 };
-            counts[pick.take(&mut probabilities.map(f32::ln)).unwrap() as usize] += 1;
+            counts[pick.take(&mut probabilities.map(f32::ln), exponentiate).unwrap() as usize] += 1;
         }
         counts
     }
@@ -154,15 +224,25 @@ mod tests {
     }
 
     #[test]
+    fn a_masked_row_takes_an_allowed_token_and_is_scored_among_those() {
+        let masks = Masks { sets: vec![[0b1010].into()], of_row: vec![Some(0), None] };
+        let choice = Choice { picks: vec![Pick::Greedy; 2], penalty: None, masks: Some(masks), scored: true };
+        for (row, expected, probability) in [(0, 3, 0.75), (1, 0, 0.4)] {
+            let (token, found) = choice.take(row, &mut [0.4, 0.1, 0.2, 0.3].map(f32::ln), exponentiate).unwrap();
+            assert!(token == expected && (found.unwrap().exp() - probability).abs() < 1e-6, "{token}, {found:?}");
+        }
+    }
+
+    #[test]
     fn ties_go_to_the_lowest_index() {
-        assert_eq!(Pick::Greedy.take(&mut [0.0, 2.0, 2.0]).unwrap(), 1);
+        assert_eq!(Pick::Greedy.take(&mut [0.0, 2.0, 2.0], exponentiate).unwrap(), 1);
         let best = top_k(&mut [0.25, 0.5, 0.25].map(f32::ln), 2).unwrap();
         assert_eq!(best, [Scored { id: 1, score: 0.5 }, Scored { id: 0, score: 0.25 }]);
     }
 
     #[test]
     fn a_logit_that_is_not_a_number_is_an_error() {
-        assert!(matches!(Pick::Greedy.take(&mut [0.0, f32::NAN]), Err(Error::NotANumber)));
+        assert!(matches!(Pick::Greedy.take(&mut [0.0, f32::NAN], exponentiate), Err(Error::NotANumber)));
         assert!(matches!(top_k(&mut [0.0, f32::INFINITY], 1), Err(Error::NotANumber)));
     }
 }

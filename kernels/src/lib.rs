@@ -15,7 +15,7 @@ mod spec;
 mod step;
 
 pub use backend::Backend;
-pub use choice::{Penalty, Pick, Scored};
+pub use choice::{Choice, Chosen, Masks, Penalty, Pick, Scored};
 pub use cpu::{Cpu, Simd};
 pub use error::{Error, Result};
 pub use gpus::{gpu_count, gpu_has_bf16, gpu_uuid};

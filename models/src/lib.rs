@@ -19,8 +19,10 @@ pub use forebay_kernels::{Precision, Scored, Simd};
 
 pub use self::classifier::{Classifier, ClassifierActor};
 pub use self::error::{BadRow, Error, Result};
-pub use self::generate::{Answer, Capacity, Decoding, Finish, Generator, GeneratorActor};
+pub use self::generate::{
+    Answer, Capacity, Constraint, Constraints, Decoding, Finish, Generator, GeneratorActor, Request,
+};
 pub use self::hub::{Download, ModelFiles};
 pub use self::image::{Fidelity, Offload, Photo, Pixels, Preprocessor};
 pub use self::runtime::{BackendKind, Device, DeviceChoice, Runtime};
-pub use self::text::{Chat, Piece, Prompter, Tokenizer};
+pub use self::text::{Chat, Conversations, Piece, Prompter, Role, Tokenizer};

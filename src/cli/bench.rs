@@ -1,14 +1,13 @@
 //! `forebay bench`.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use clap::ArgGroup;
 use forebay::{Bench, BenchReport, BenchTask, Classify, Generate, Result, RunOptions};
 
 use super::DONE_WITH_FAILED_ROWS;
+use super::generate::PromptFlags;
 use super::job::ModelFlags;
 use super::report::Reporter;
 use super::signals::Signals;
@@ -43,7 +42,7 @@ enum Task {
         flags: Flags,
     },
     /// Measure answering prompts
-    #[command(group(ArgGroup::new("any_prompt").args(["prompt", "prompt_file"]).requires("inputs")))]
+    #[command(group(clap::ArgGroup::new("about_inputs").args(["prompt", "prompt_file", "examples", "system"]).multiple(true).requires("inputs")))]
     Generate {
         /// Tables: files, folders or globs [default: synthetic prompts of 290 tokens, which share 257]
         #[arg(value_name = "INPUT", requires = "any_prompt")]
@@ -52,18 +51,11 @@ enum Task {
         /// random weights
         #[arg(short, long, default_value_t = Generate::default().model)]
         model: String,
-        /// The prompt, as for forebay generate
-        #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-        prompt: Option<String>,
-        /// Read the prompt from a file
-        #[arg(long, value_name = "FILE")]
-        prompt_file: Option<PathBuf>,
-        /// A table of examples, as for forebay generate
-        #[arg(long, value_name = "TABLE", requires = "inputs")]
-        examples: Option<String>,
         /// The most tokens in an answer. With random weights, every answer has this many
         #[arg(long, value_name = "N", default_value_t = 26, value_parser = values::at_least_one)]
         max_tokens: usize,
+        #[command(flatten)]
+        prompt: Box<PromptFlags>,
         #[command(flatten)]
         flags: Flags,
     },
@@ -88,11 +80,8 @@ impl Arguments {
                 let task = Classify { model, options: flags.model.options(), ..Classify::default() };
                 (BenchTask::Classify(task), inputs, flags)
             }
-            Task::Generate { inputs, model, prompt, prompt_file, examples, max_tokens, flags } => {
-                let prompt = prompt_file.as_deref().map(Generate::read_prompt).transpose()?.or(prompt);
-                let plain = Generate::new(prompt.unwrap_or_default());
-                let task = Generate { model, examples, max_tokens, options: flags.model.options(), ..plain };
-                (BenchTask::Generate(task), inputs, flags)
+            Task::Generate { inputs, model, max_tokens, prompt, flags } => {
+                (BenchTask::Generate(prompt.task(model, max_tokens, flags.model.options())?), inputs, flags)
             }
         };
         let (observer, cancel) = (Arc::clone(reporter), signals.watch()?);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use clap::ArgGroup;
 use clap::builder::NonEmptyStringValueParser;
-use forebay::{Dataset, Generate, Model, Result};
+use forebay::{Dataset, Generate, Model, ModelOptions, Result};
 
 use super::job::JobFlags;
 use super::report::Reporter;
@@ -16,23 +16,38 @@ use super::values;
 
 /// Have a language model answer a prompt for each row of a table
 #[derive(clap::Args)]
-#[command(
-    group(ArgGroup::new("any_prompt").required(true).args(["prompt", "prompt_file"])),
-    after_help = "\
-It adds the columns response, finish_reason, prompt_tokens, output_tokens and error.
+#[command(after_help = "\
+It adds the columns response, finish_reason, prompt_tokens, output_tokens and error. After response,
+--choices adds score, and --json-schema a column for each top-level field.
 
 Examples:
   forebay generate reviews.csv --prompt 'Summarise this review: {text}' -o summaries.csv
+  forebay generate reviews.csv --prompt 'Is this review positive or negative? {text}' --choices positive,negative
+  forebay generate orders.csv --prompt 'Give the item and price as JSON: {note}' --json-schema order.json
   forebay generate payments.csv --prompt-file describe.prompt --examples describe-examples.csv \\
-      --max-tokens 48 --where \"state = 'Texas'\" -o described.parquet"
-)]
+      --max-tokens 48 --where \"state = 'Texas'\" -o described.parquet")]
 pub(super) struct Arguments {
     /// Tables: files, folders or globs
-    #[arg(value_name = "INPUT", required = true)]
+    #[arg(value_name = "INPUT", required = true, requires = "any_prompt")]
     inputs: Vec<String>,
     /// A Hugging Face name, NAME@REVISION, or a folder
     #[arg(short, long, default_value_t = Generate::default().model)]
     model: String,
+    /// The most tokens in an answer
+    #[arg(long, value_name = "N", default_value_t = Generate::default().max_tokens, value_parser = values::at_least_one)]
+    max_tokens: usize,
+    #[command(flatten)]
+    prompt: PromptFlags,
+    #[command(flatten)]
+    job: JobFlags,
+    #[command(flatten)]
+    table: TableFlags,
+}
+
+/// What the model is asked, and how it answers. A command's inputs require the group `any_prompt`.
+#[derive(clap::Args)]
+#[command(group(ArgGroup::new("any_prompt").args(["prompt", "prompt_file"])))]
+pub(super) struct PromptFlags {
     /// Names columns as Python's str.format does: {state}, {amount:.2f}, {date:%B %Y}
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     prompt: Option<String>,
@@ -48,9 +63,6 @@ pub(super) struct Arguments {
     /// Give the model the prompt alone, without its chat template
     #[arg(long, conflicts_with_all = ["examples", "system"])]
     raw: bool,
-    /// The most tokens in an answer
-    #[arg(long, value_name = "N", default_value_t = Generate::default().max_tokens, value_parser = values::at_least_one)]
-    max_tokens: usize,
     /// 0 takes the likeliest token; more draws tokens at random
     #[arg(long, value_name = "T", default_value_t = Generate::default().temperature, value_parser = values::temperature)]
     temperature: f32,
@@ -63,32 +75,42 @@ pub(super) struct Arguments {
     /// End an answer before this text. May be given several times
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = NonEmptyStringValueParser::new())]
     stop: Vec<String>,
+    /// Each answer is exactly one of these, with a score
+    #[arg(long, value_name = "A,B,C", value_delimiter = ',', allow_hyphen_values = true, conflicts_with_all = ["json_schema", "stop"])]
+    choices: Vec<String>,
+    /// Each answer is JSON that fits the schema in this file, and its top-level fields become columns
+    #[arg(long, value_name = "FILE", conflicts_with = "stop")]
+    json_schema: Option<PathBuf>,
     /// The KV cache of each actor, such as 4GB [default: to suit the batch and the device]
     #[arg(long, value_name = "SIZE", value_parser = values::bytes, help_heading = "Running")]
     kv_cache: Option<usize>,
-    #[command(flatten)]
-    job: JobFlags,
-    #[command(flatten)]
-    table: TableFlags,
 }
 
-impl Arguments {
-    pub(super) fn run(self, reporter: &Arc<Reporter>, signals: &Signals) -> Result<ExitCode> {
+impl PromptFlags {
+    pub(super) fn task(self, model: String, max_tokens: usize, options: ModelOptions) -> Result<Generate> {
         let from_file = self.prompt_file.as_deref().map(Generate::read_prompt).transpose()?;
-        let task = Generate {
-            model: self.model,
+        Ok(Generate {
+            model,
             prompt: from_file.or(self.prompt).unwrap_or_default(),
             examples: self.examples,
             system: self.system,
             raw: self.raw,
-            max_tokens: self.max_tokens,
+            max_tokens,
             temperature: self.temperature,
             top_p: self.top_p,
             seed: self.seed,
             stop: self.stop,
+            choices: self.choices.iter().map(|choice| choice.trim().into()).collect(),
+            json_schema: self.json_schema.as_deref().map(Generate::read_json_schema).transpose()?,
             kv_cache_bytes: self.kv_cache,
-            options: self.job.model_options(),
-        };
+            options,
+        })
+    }
+}
+
+impl Arguments {
+    pub(super) fn run(self, reporter: &Arc<Reporter>, signals: &Signals) -> Result<ExitCode> {
+        let task = self.prompt.task(self.model, self.max_tokens, self.job.model_options())?;
         let added = task.added_fields();
         self.job.run(Dataset::read(self.table.source(self.inputs)).generate(task), &added, reporter, signals)
     }

@@ -1,22 +1,30 @@
-//! Has a language model answer a prompt for each row: the prompt's columns in; `response`, `finish_reason` and
-//! the token counts out.
+//! Has a language model answer a prompt for each row: the prompt's columns in; `response`, any score or
+//! typed fields, `finish_reason` and the token counts out.
 
+mod fields;
+mod form;
+mod prompting;
+
+use std::collections::HashSet;
 use std::fmt::Display;
 use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringArray};
-use arrow::datatypes::{DataType, Field, Schema, UInt64Type};
-use forebay_models::{Capacity, Chat, Decoding, Finish, Generator, GeneratorActor, Piece, Prompter};
+use arrow::array::{AsArray, RecordBatch};
+use arrow::datatypes::{DataType, Field, Schema};
+use forebay_models::{Capacity, Chat, Constraint, Constraints, Decoding, Generator, GeneratorActor, Prompter};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
+use self::fields::Fields;
+use self::form::{Form, FreeText, OneOfChoices};
+use self::prompting::{Prompting, Writer};
 use super::placement::Placement;
 use super::{Loaded, Loading, Model, ModelOptions};
-use crate::engine::{Actor, Finished, Row, RowError, Scratch, Task};
+use crate::engine::Actor;
 use crate::io::{ColumnType, CsvOptions, KEY, Source};
-use crate::prompt::{Bound, Rendered, Template};
+use crate::prompt::{Bound, Template};
 use crate::{Error, Result};
 
 const RESPONSE: &str = "response";
@@ -47,6 +55,10 @@ pub struct Generate {
     pub seed: u64,
     /// An answer ends before the first of these.
     pub stop: Vec<String>,
+    /// Each answer is exactly one of these, and the column `score` follows `response` with its probability among them.
+    pub choices: Vec<String>,
+    /// Each answer is JSON that fits this schema, and a typed column follows `response` for each top-level property.
+    pub json_schema: Option<Value>,
     /// Bytes of KV cache for each actor. By default it is sized for the batch and the device.
     pub kv_cache_bytes: Option<usize>,
     /// The settings that every model has.
@@ -66,6 +78,8 @@ impl Default for Generate {
             top_p: 1.0,
             seed: 0,
             stop: Vec::new(),
+            choices: Vec::new(),
+            json_schema: None,
             kv_cache_bytes: None,
             options: ModelOptions::default(),
         }
@@ -80,16 +94,17 @@ impl Generate {
 
     /// The prompt that a file holds, without its last newline and whichever line ending it was saved with.
     pub fn read_prompt(path: &Path) -> Result<String> {
-        let refuse = |reason: &dyn Display| Error::Invalid(format!("{}: {reason}", path.display()));
-        let bytes = fs::read(path).map_err(|error| refuse(&error))?;
-        let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
-        if malformed {
-            return Err(refuse(&"the prompt is not UTF-8. Save it as UTF-8."));
-        }
-        Ok(text.lines().collect::<Vec<_>>().join("\n"))
+        Ok(read_text(path, "prompt")?.lines().collect::<Vec<_>>().join("\n"))
+    }
+
+    /// The JSON schema that a file holds.
+    pub fn read_json_schema(path: &Path) -> Result<Value> {
+        let schema = serde_json::from_str(&read_text(path, "schema")?);
+        schema.map_err(|error| Error::Invalid(format!("{}: the schema is not JSON: {error}", path.display())))
     }
 
     fn check(&self) -> Result<()> {
+        let (has_choices, has_schema) = (!self.choices.is_empty(), self.json_schema.is_some());
         let rules = [
             (!self.prompt.is_empty(), "the prompt is empty"),
             (self.max_tokens > 0, "--max-tokens must be at least 1"),
@@ -98,8 +113,35 @@ impl Generate {
             (self.stop.iter().all(|stop| !stop.is_empty()), "--stop must not be empty"),
             (!self.raw || self.system.is_none(), "--raw leaves out the chat template, which --system needs"),
             (!self.raw || self.examples.is_none(), "--raw leaves out the chat template, which --examples needs"),
+            (!(has_choices && has_schema), "give --choices or --json-schema, not both"),
+            (self.stop.is_empty() || !(has_choices || has_schema), "--stop could cut a choice or JSON short"),
+            (self.choices.iter().all(|choice| !choice.is_empty()), "--choices has an empty choice"),
+            (self.choices.len() != 1, "--choices needs at least two choices"),
         ];
-        rules.iter().find(|(holds, _)| !holds).map_or(Ok(()), |(_, rule)| Err(Error::Invalid((*rule).into())))
+        if let Some((_, rule)) = rules.iter().find(|(holds, _)| !holds) {
+            return Err(Error::Invalid((*rule).into()));
+        }
+        if let Some(choice) = repeated(self.choices.iter()) {
+            return Err(Error::Invalid(format!("--choices has {choice:?} twice")));
+        }
+        let added = self.added_fields();
+        if let Some(name) = repeated(added.iter().map(|field| field.name())) {
+            let name = name.strip_prefix(&self.options.prefix).unwrap_or(name);
+            return Err(Error::Invalid(format!(
+                "the JSON schema has a property {name:?}, and generate adds a column of that name itself. Rename the property."
+            )));
+        }
+        Ok(self.json_schema.as_ref().map_or(Ok(()), Constraints::check_schema)?)
+    }
+
+    fn constraint(&self, constraints: &Constraints) -> Result<Option<Constraint>> {
+        // After `Sentiment:` a model expects a space, which a chat template would have written itself.
+        let spaced = self.raw && !self.prompt.ends_with(char::is_whitespace);
+        Ok(match &self.json_schema {
+            Some(schema) => Some(constraints.json(schema)?),
+            None if self.choices.is_empty() => None,
+            None => Some(constraints.choices(&self.choices, spaced)?),
+        })
     }
 
     fn chat(&self, template: &Template, examples: Option<&RecordBatch>) -> Result<Chat> {
@@ -108,6 +150,19 @@ impl Generate {
         })?;
         Ok(Chat { system: self.system.clone(), examples: turns.unwrap_or_default(), raw: self.raw })
     }
+}
+
+/// `what` is the file's part in the job.
+fn read_text(path: &Path, what: &str) -> Result<String> {
+    let refuse = |reason: &dyn Display| Error::Invalid(format!("{}: {reason}", path.display()));
+    let bytes = fs::read(path).map_err(|error| refuse(&error))?;
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if malformed { Err(refuse(&format!("the {what} is not UTF-8. Save it as UTF-8."))) } else { Ok(text.into()) }
+}
+
+fn repeated<'a>(mut names: impl Iterator<Item = &'a String>) -> Option<&'a String> {
+    let mut seen = HashSet::new();
+    names.find(|&name| !seen.insert(name))
 }
 
 fn example_turns(template: &Template, table: &RecordBatch) -> Result<Vec<(String, String)>> {
@@ -131,9 +186,12 @@ impl Model for Generate {
     }
 
     fn answer_fields(&self) -> Vec<Field> {
-        let text = [RESPONSE, "finish_reason"].map(|name| Field::new(name, DataType::Utf8, true));
-        let counts = ["prompt_tokens", "output_tokens"].map(|name| Field::new(name, DataType::Int64, true));
-        [text, counts].concat()
+        let mut fields = vec![Field::new(RESPONSE, DataType::Utf8, true)];
+        fields.extend((!self.choices.is_empty()).then(|| Field::new("score", DataType::Float32, true)));
+        fields.extend(self.json_schema.iter().flat_map(|schema| Fields::of(schema).arrow()));
+        fields.push(Field::new("finish_reason", DataType::Utf8, true));
+        fields.extend(["prompt_tokens", "output_tokens"].map(|name| Field::new(name, DataType::Int64, true)));
+        fields
     }
 
     fn reads(&self, input: &Schema) -> Result<Vec<String>> {
@@ -153,146 +211,72 @@ impl Model for Generate {
         let chat = self.chat(&template, loading.side_table.as_ref())?;
         let Self { max_tokens, temperature, top_p, seed, .. } = *self;
         let samples = temperature > 0.0;
-        let settings = json!({
+        let mut settings = json!({
             "task": "generate",
             "chat": [chat.system, chat.examples, chat.raw],
             "ends": [max_tokens, self.stop],
             "sampling": samples.then_some((temperature, top_p, seed)),
         });
 
+        if !self.choices.is_empty() {
+            settings["choices"] = json!(self.choices);
+        }
+        if let Some(schema) = &self.json_schema {
+            settings["json_schema"] = schema.clone();
+        }
+
         let placement = Placement::new(&self.model, &self.options, &loading)?;
         let generators = placement.on_each_device(|runtime| Ok(Generator::load(&placement.files, runtime)?))?;
-        let prompter = Prompter::new(&placement.files, Arc::clone(generators[0].tokenizer()), chat)?;
-        let decoding = Decoding { max_tokens, temperature, top_p, seed, stop: self.stop.clone() };
-        let mut actors: Vec<Box<dyn Actor<Tokens, Answer>>> = Vec::new();
-        for generator in &generators {
-            let count = self.options.actors.unwrap_or_else(|| generator.default_actors());
-            let rows = self.options.batch_size.unwrap_or_else(|| generator.default_batch_size());
-            for _ in 0..count {
-                let capacity =
-                    Capacity { rows, cache_bytes: self.kv_cache_bytes, actors: count, memory: loading.memory };
-                actors.push(Box::new(Writer(generator.actor(&decoding, capacity)?)));
-            }
+        let constraint = self.constraint(generators[0].constraints())?;
+        let ready = Ready {
+            prompter: Prompter::new(&placement.files, Arc::clone(generators[0].tokenizer()), chat)?,
+            prompt: template.bind(loading.columns)?,
+            decoding: Arc::new(Decoding { max_tokens, temperature, top_p, seed, stop: self.stop.clone(), constraint }),
+            actors: actors(&generators, &self.options, self.kv_cache_bytes, loading.memory)?,
+            placement,
+            settings,
+        };
+        match &self.json_schema {
+            Some(schema) => ready.pool(Fields::of(schema)),
+            None if self.choices.is_empty() => ready.pool(FreeText),
+            None => ready.pool(OneOfChoices),
         }
-        let task = Prompting { prompt: template.bind(loading.columns)?, prompter, samples, max_tokens };
-        placement.pool(task, actors, settings)
     }
 }
 
-struct Tokens {
-    prompt: Vec<u32>,
-    key: u64,
+/// The actors of each of `generators` in turn.
+pub(super) fn actors(
+    generators: &[Generator],
+    options: &ModelOptions,
+    cache_bytes: Option<usize>,
+    memory: usize,
+) -> Result<Vec<Box<dyn GeneratorActor>>> {
+    let mut all = Vec::new();
+    for generator in generators {
+        let actors = options.actors.unwrap_or_else(|| generator.default_actors());
+        let rows = options.batch_size.unwrap_or_else(|| generator.default_batch_size());
+        for _ in 0..actors {
+            all.push(generator.actor(Capacity { rows, cache_bytes, actors, memory })?);
+        }
+    }
+    Ok(all)
 }
 
-#[derive(Serialize, Deserialize)]
-struct Answer {
-    text: String,
-    cut_off: bool,
-    prompt_tokens: usize,
-    output_tokens: usize,
-}
-
-/// Its rows hold the key, and then the prompt's columns.
-struct Prompting {
-    prompt: Bound,
+/// All that a pool is made of but the form of its answers.
+struct Ready {
     prompter: Prompter,
-    samples: bool,
-    max_tokens: usize,
+    prompt: Bound,
+    decoding: Arc<Decoding>,
+    actors: Vec<Box<dyn GeneratorActor>>,
+    placement: Placement,
+    settings: Value,
 }
 
-impl Prompting {
-    fn render(&self, row: Row<'_>) -> Result<Rendered, RowError> {
-        self.prompt.render(row.batch, row.index).map_err(|error| RowError::Bad(error.to_string()))
-    }
-}
-
-fn key(row: Row<'_>) -> u64 {
-    row.batch.column(0).as_primitive::<UInt64Type>().value(row.index)
-}
-
-impl Task for Prompting {
-    type Input = Tokens;
-    type Answer = Answer;
-
-    /// A greedy answer follows from the prompt alone, so it is reused wherever its row has moved.
-    fn identify(&self, row: Row<'_>, identity: &mut Vec<u8>) -> Result<(), RowError> {
-        if self.samples {
-            identity.extend(key(row).to_le_bytes());
-        }
-        for piece in self.render(row)?.pieces() {
-            let (Piece::Template(text) | Piece::Cell(text)) = piece;
-            // Neither of these bytes occurs in UTF-8.
-            identity.push(if matches!(piece, Piece::Cell(_)) { 0xfe } else { 0xff });
-            identity.extend(text.as_bytes());
-        }
-        Ok(())
-    }
-
-    fn prepare(&self, row: Row<'_>, scratch: &Scratch) -> Result<Tokens, RowError> {
-        /// The tokenizer keeps offsets and alignments for every byte.
-        const TOKENIZER_BYTES_PER_BYTE: usize = 100;
-        let rendered = self.render(row)?;
-        let _tokenizing = scratch.decode.reserve(rendered.text().len() * TOKENIZER_BYTES_PER_BYTE);
-        Ok(Tokens { prompt: self.prompter.encode(&rendered.pieces())?, key: key(row) })
-    }
-
-    fn input_bytes(&self, input: &Tokens) -> usize {
-        input.prompt.capacity() * size_of::<u32>()
-    }
-
-    fn answer_bytes(&self) -> usize {
-        // A token is about four bytes. A limit far above any real answer must not shrink the window to one row.
-        self.max_tokens.min(2048) * 4
-    }
-
-    /// One answer may run to the limit among answers of a few tokens.
-    fn spread(&self) -> usize {
-        (self.max_tokens / 4).max(8)
-    }
-
-    fn is_cut_off(&self, answer: &Answer) -> bool {
-        answer.cut_off
-    }
-
-    fn columns(&self, answers: &[Option<Answer>]) -> Result<Vec<ArrayRef>> {
-        let answers = || answers.iter().map(Option::as_ref);
-        let text =
-            |cell: fn(&Answer) -> &str| Arc::new(answers().map(|answer| answer.map(cell)).collect::<StringArray>());
-        let count = |cell: fn(&Answer) -> usize| {
-            Arc::new(answers().map(|answer| Some(cell(answer?) as i64)).collect::<Int64Array>())
-        };
-        Ok(vec![
-            text(|answer| &answer.text),
-            text(|answer| if answer.cut_off { "length" } else { "stop" }),
-            count(|answer| answer.prompt_tokens),
-            count(|answer| answer.output_tokens),
-        ])
-    }
-}
-
-/// A continuously batching text actor, as the engine sees it.
-struct Writer(Box<dyn GeneratorActor>);
-
-impl Actor<Tokens, Answer> for Writer {
-    fn room(&self) -> usize {
-        self.0.room()
-    }
-
-    fn submit(&mut self, id: u64, input: Tokens) {
-        self.0.submit(id, input.prompt, input.key);
-    }
-
-    fn step(&mut self) -> Result<Vec<Finished<Answer>>> {
-        let store = |forebay_models::Answer { text, finish, prompt_tokens, output_tokens }| Answer {
-            text,
-            cut_off: matches!(finish, Finish::Length),
-            prompt_tokens,
-            output_tokens,
-        };
-        Ok(self.0.step()?.into_iter().map(|(id, result)| (id, result.map(store).map_err(|bad| bad.0))).collect())
-    }
-
-    fn is_idle(&self) -> bool {
-        self.0.is_idle()
+impl Ready {
+    fn pool(self, form: impl Form) -> Result<Loaded> {
+        let Self { prompter, prompt, decoding, actors, placement, settings } = self;
+        let actors =
+            actors.into_iter().map(|actor| Box::new(Writer(actor, form.clone())) as Box<dyn Actor<_, _>>).collect();
+        placement.pool(Prompting { prompt, prompter, decoding, form }, actors, settings)
     }
 }

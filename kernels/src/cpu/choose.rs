@@ -1,6 +1,7 @@
 //! The output projection and the choice of a token.
 //!
-//! Greedy rows with no penalty never store their logits: each tile only offers its best to the row's running maximum.
+//! Greedy rows with no penalty or score never store their logits: each tile only offers its best allowed one to the
+//! row's running maximum.
 
 use std::f32::consts::LOG2_E;
 use std::sync::Mutex;
@@ -12,7 +13,7 @@ use super::linear::Linear;
 use super::product::{Finished, Rows, Sink, multiply};
 use super::simd::{Lanes, exp2, vectorized};
 use super::team::Team;
-use crate::{Error, Penalty, Pick, Result};
+use crate::{Choice, Chosen, Error, Pick, Result};
 
 /// The most rows whose logits are in memory at once.
 const SAMPLED_ROWS: usize = 96;
@@ -22,13 +23,13 @@ pub(super) fn choose<S: Lanes>(
     team: &mut Team,
     rows: Rows<'_>,
     head: &Linear,
-    picks: &[Pick],
-    penalty: Option<&Penalty>,
+    choice: &Choice,
     logits: &mut Matrix,
-) -> Result<Vec<u32>> {
+) -> Result<Chosen> {
+    let picks = &choice.picks;
     assert_eq!(rows.starts.len(), picks.len());
-    if penalty.is_none() && picks.iter().all(|&pick| pick == Pick::Greedy) {
-        return likeliest(s, team, rows, head);
+    if choice.penalty.is_none() && !choice.scored && picks.iter().all(|&pick| pick == Pick::Greedy) {
+        return likeliest(s, team, rows, head, choice);
     }
     let tokens = Mutex::new(Vec::from_iter(picks.iter().map(|_| None)));
     for (first, picks) in (0..).step_by(SAMPLED_ROWS).zip(picks.chunks(SAMPLED_ROWS)) {
@@ -36,12 +37,8 @@ pub(super) fn choose<S: Lanes>(
         head.apply(s, team, Rows { starts, scales, ..rows }, false, logits);
         team.split_rows(logits.reshape(picks.len(), head.outputs), head.outputs, |start, logits| {
             for (row, logits) in (start..).zip(logits.chunks_exact_mut(head.outputs)) {
-                if let Some(penalty) = penalty {
-                    penalty.apply(first + row, logits);
-                }
-                let token = picks[row]
-                    .take_with(logits, |logits, temperature| vectorized!(s, exponentiate(s, logits, temperature)))
-                    .ok();
+                let weigh = |logits: &mut [f32], temperature| vectorized!(s, exponentiate(s, logits, temperature));
+                let token = choice.take(first + row, logits, weigh).ok();
                 tokens.lock().expect("no holder panics")[first + row] = token;
             }
         });
@@ -71,29 +68,34 @@ fn exponentiate<S: Lanes>(s: S, logits: &mut [f32], temperature: f32) -> Result<
     if total >= 1.0 { Ok(total) } else { Err(Error::NotANumber) }
 }
 
-fn likeliest<S: Lanes>(s: S, team: &mut Team, rows: Rows<'_>, head: &Linear) -> Result<Vec<u32>> {
-    let best = Vec::from_iter(rows.starts.iter().map(|_| AtomicU64::new(0)));
+fn likeliest<S: Lanes>(s: S, team: &mut Team, rows: Rows<'_>, head: &Linear, choice: &Choice) -> Result<Chosen> {
+    let best = Vec::from_iter((0..rows.starts.len()).map(|row| (AtomicU64::new(0), choice.mask(row))));
     let take = &|tile: Finished<'_>| {
         let columns = S::PANEL.min(head.outputs - tile.first_column);
+        let words = tile.first_column / 32..(tile.first_column + columns).div_ceil(32);
         vectorized!(
             s,
-            for (best, logits) in best[tile.first_row..].iter().zip(tile.sums.chunks_exact(S::PANEL)) {
+            for ((best, mask), logits) in best[tile.first_row..].iter().zip(tile.sums.chunks_exact(S::PANEL)) {
                 let mut highest = s.load(logits);
                 for logits in logits.chunks_exact(S::LANES).skip(1) {
                     highest = s.max(highest, s.load(logits));
                 }
                 // The filling of the last panel can only make this test pass too often.
-                if rank(s.largest(highest), 0) > best.load(Relaxed) {
-                    let ranks = (tile.first_column..).zip(&logits[..columns]).map(|(token, &logit)| rank(logit, token));
-                    best.fetch_max(ranks.max().unwrap_or(0), Relaxed);
+                if rank(s.largest(highest), 0) > best.load(Relaxed)
+                    && mask.is_none_or(|mask| mask[words.clone()].iter().any(|&word| word != 0))
+                {
+                    let allowed =
+                        |&(token, _): &(usize, _)| mask.is_none_or(|mask| mask[token / 32] >> (token % 32) & 1 == 1);
+                    let logits = (tile.first_column..).zip(&logits[..columns]).filter(allowed);
+                    best.fetch_max(logits.map(|(token, &logit)| rank(logit, token)).max().unwrap_or(0), Relaxed);
                 }
             }
         );
     };
     multiply(s, team, rows, &head.weights, Sink { take, touched: &[], row_bytes: 0, panel_bytes: 0 });
     let finite = rank(f32::MIN, u32::MAX as usize)..=rank(f32::MAX, 0);
-    let token = |rank: u64| if finite.contains(&rank) { Ok(!(rank as u32)) } else { Err(Error::NotANumber) };
-    best.into_iter().map(|best| token(best.into_inner())).collect()
+    let token = |rank: u64| if finite.contains(&rank) { Ok((!(rank as u32), None)) } else { Err(Error::NotANumber) };
+    best.into_iter().map(|(best, _)| token(best.into_inner())).collect()
 }
 
 /// A number that orders logits, and among equal ones puts the lowest token highest.

@@ -48,7 +48,7 @@ use self::table::Table;
 use self::team::Team;
 use self::tile::Format;
 use crate::{
-    Activation, Backend, ConvSpec, Error, Heads, ImageSpec, NormKind, Penalty, Pick, Precision, Result, Scored, Step,
+    Activation, Backend, Choice, Chosen, ConvSpec, Error, Heads, ImageSpec, NormKind, Precision, Result, Scored, Step,
     choice,
 };
 
@@ -296,10 +296,10 @@ impl Backend for Cpu {
         Ok(())
     }
 
-    fn choose(&mut self, x: &Matrix, head: &Linear, picks: &[Pick], penalty: Option<&Penalty>) -> Result<Vec<u32>> {
+    fn choose(&mut self, x: &Matrix, head: &Linear, choice: &Choice) -> Result<Chosen> {
         dispatch!(self.simd, s => {
             let rows = head.stage(s, &mut self.team, &mut self.stage, x);
-            choose::choose(s, &mut self.team, rows, head, picks, penalty, &mut self.logits)
+            choose::choose(s, &mut self.team, rows, head, choice, &mut self.logits)
         })
     }
 

@@ -106,6 +106,8 @@ pub(super) struct Scratch {
     pub(super) answers: Buffer,
     /// The tokens that a penalty applies to.
     pub(super) seen: Buffer,
+    /// The tokens that rows may take.
+    pub(super) masks: Buffer,
 }
 
 #[cfg(test)]

@@ -6,8 +6,8 @@ use candle_core::{Device, Tensor};
 use super::device::Element;
 use super::{Cuda, Limits};
 use crate::{
-    Activation, Backend, ConvSpec, Error, Heads, ImageSpec, NormKind, Penalty, Pick, Precision, Reference, Result,
-    Span, Step, Workload,
+    Activation, Backend, Choice, ConvSpec, Error, Heads, ImageSpec, Masks, NormKind, Penalty, Pick, Precision,
+    Reference, Result, Span, Step, Workload,
 };
 
 /// Low enough that the check's prefix is attended to by matrix products.
@@ -217,10 +217,24 @@ impl<'a, B: Backend> Probe<'a, B> {
         let sample = |draw| Pick::Sample { temperature: 0.7, top_p: 0.9, draw };
         let picks = [Pick::Greedy, sample(0.3), sample(0.8)].repeat(ROWS / 3);
         let penalty = Penalty { factor: 2.0, seen: vec![(0..48).collect(); ROWS] };
-        self.keep("the ids of choose", |backend| {
-            let tokens = input.fresh(backend).and_then(|x| backend.choose(x, &head, &picks, Some(&penalty)))?;
-            Ok(tokens.into_iter().map(|token| token as f32).collect())
-        })?;
+        let sets = vec![[0x0f0f_0f0f; 3].into(), [0, 1 << 31, 5].into()];
+        let masks = Masks { sets, of_row: [Some(1), None, Some(0), Some(0)].repeat(ROWS / 4) };
+        let plain = Choice { picks, penalty: Some(penalty), ..Choice::default() };
+        let masked = Choice { masks: Some(masks), scored: true, ..plain.clone() };
+        for (op, choice) in [
+            ("the ids of choose", &plain),
+            ("the ids of choose with masks", &masked),
+            ("the scores of choose", &masked),
+        ] {
+            self.keep(op, |backend| {
+                let chosen = input.fresh(backend).and_then(|x| backend.choose(x, &head, choice))?;
+                Ok(if op.contains(IDS) {
+                    chosen.tokens.iter().map(|&id| id as f32).collect()
+                } else {
+                    chosen.log_probabilities
+                })
+            })?;
+        }
         for op in ["the ids of top_k", "the scores of top_k"] {
             self.keep(op, |backend| {
                 let best = input.fresh(backend).and_then(|logits| backend.top_k(logits, 3))?.concat();

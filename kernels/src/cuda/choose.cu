@@ -99,6 +99,17 @@ KERNEL(penalise, T* logits, const int* seen, int first, int width, float factor)
     }
 }
 
+// `masks` holds the number of each of `rows` rows' set or NONE, and then the sets, with a bit for each allowed token.
+KERNEL(forbid, T* logits, const int* masks, int first, int rows, int width) {
+    const int set = masks[first + blockIdx.x];
+    if (set == NONE) return;
+    logits += long(blockIdx.x) * width;
+    masks += rows + long(set) * ((width + 31) / 32);
+    for (int id = threadIdx.x; id < width; id += THREADS) {
+        if (!(masks[id / 32] >> id % 32 & 1)) narrow(-INFINITY, logits[id]);
+    }
+}
+
 // A row of `picks` is a temperature, a top-p and a draw. A temperature of zero takes the likeliest token.
 KERNEL(choose, const T* logits, const float* picks, int* tokens, int width) {
     logits += long(blockIdx.x) * width;
@@ -111,6 +122,15 @@ KERNEL(choose, const T* logits, const float* picks, int* tokens, int width) {
         token = weights.token_at(picks[2], picks[1] < 1.0f ? weights.floor_for(picks[1] * weights.total()) : 0.0f);
     }
     if (threadIdx.x == 0) tokens[blockIdx.x] = token;
+}
+
+KERNEL(log_probability, const T* logits, const int* tokens, float* out, int width) {
+    const int token = tokens[blockIdx.x];
+    if (token == NONE) return;
+    logits += long(blockIdx.x) * width;
+    const Weights weights = {logits, width, widen(logits[id_of(best_up_to(logits, width, ~Rank(0)))]), 1.0f};
+    const float total = weights.total();
+    if (threadIdx.x == 0) out[blockIdx.x] = widen(logits[token]) - weights.largest - logf(total);
 }
 
 // Writes `k` pairs of an index and the bits of its probability.

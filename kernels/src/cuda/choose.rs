@@ -4,7 +4,7 @@ use super::buffer::{Matrix, Scratch};
 use super::device::{Element, Kernel, Operands, Product, THREADS};
 use super::linear::Linear;
 use super::queue::{Queue, values};
-use crate::{Activation, Error, Penalty, Pick, Result, Scored};
+use crate::{Activation, Choice, Chosen, Error, Masks, Pick, Result, Scored};
 
 /// What the kernels answer for logits that are not numbers.
 const NOT_A_NUMBER: u32 = u32::MAX;
@@ -13,9 +13,8 @@ pub(super) fn tokens(
     queue: &mut Queue,
     scratch: &mut Scratch,
     (x, head): (&Matrix, &Linear),
-    picks: &[Pick],
-    penalty: Option<&Penalty>,
-) -> Result<Vec<u32>> {
+    Choice { picks, penalty, masks, scored }: &Choice,
+) -> Result<Chosen> {
     assert_eq!((x.rows.real, x.width), (picks.len(), head.inputs), "each row has a pick and fits the head");
     let rows = x.rows.padded;
     let mut settings = vec![[0.0f32; 3]; rows];
@@ -25,7 +24,11 @@ pub(super) fn tokens(
         }
     }
     queue.upload_words(&mut scratch.settings, &settings)?;
-    queue.reserve(&mut scratch.answers, 4 * rows)?;
+    // Each row's token, and then each row's log-probability.
+    queue.reserve(&mut scratch.answers, 8 * rows)?;
+    if let Some(masks) = masks {
+        upload_masks(queue, scratch, masks, rows, head.outputs)?;
+    }
     if let Some(penalty) = penalty {
         queue.upload_words(&mut scratch.seen, &lists(&penalty.seen, rows))?;
     }
@@ -36,8 +39,18 @@ pub(super) fn tokens(
             let values = values![&scratch.scores, &scratch.seen, first, width, penalty.factor];
             queue.launch(Kernel { element, ..queue.kernel("penalise", width) }, count * THREADS, values)?;
         }
+        if masks.is_some() {
+            let values = values![&scratch.scores, &scratch.masks, first, rows, width];
+            queue.launch(Kernel { element, ..queue.kernel("forbid", width) }, count * THREADS, values)?;
+        }
         let values = values![&scratch.scores, scratch.settings.at(12 * first), scratch.answers.at(4 * first), width];
-        queue.launch(Kernel { element, ..queue.kernel("choose", width) }, count * THREADS, values)
+        queue.launch(Kernel { element, ..queue.kernel("choose", width) }, count * THREADS, values)?;
+        if *scored {
+            let values =
+                values![&scratch.scores, scratch.answers.at(4 * first), scratch.answers.at(4 * (rows + first)), width];
+            queue.launch(Kernel { element, ..queue.kernel("log_probability", width) }, count * THREADS, values)?;
+        }
+        Ok::<_, Error>(())
     };
 
     if head.bias.is_some() || head.activation != Activation::None {
@@ -58,8 +71,22 @@ pub(super) fn tokens(
             pick(queue, scratch, element, first, count)?;
         }
     }
-    let tokens = queue.download(&scratch.answers, picks.len())?;
-    if tokens.contains(&NOT_A_NUMBER) { Err(Error::NotANumber) } else { Ok(tokens) }
+    let mut tokens: Vec<u32> = queue.download(&scratch.answers, picks.len() + if *scored { rows } else { 0 })?;
+    let log_probabilities = tokens.iter().skip(rows).map(|&bits| f32::from_bits(bits)).collect();
+    tokens.truncate(picks.len());
+    if tokens.contains(&NOT_A_NUMBER) { Err(Error::NotANumber) } else { Ok(Chosen { tokens, log_probabilities }) }
+}
+
+/// Lays `masks` out as the kernel `forbid` reads them.
+fn upload_masks(queue: &mut Queue, scratch: &mut Scratch, masks: &Masks, rows: usize, width: usize) -> Result<()> {
+    assert!(masks.sets.iter().all(|set| set.len() == width.div_ceil(32)), "a set has a bit for each token");
+    assert!(masks.of_row.iter().flatten().all(|&set| (set as usize) < masks.sets.len()), "each row's set is there");
+    let numbers = Vec::from_iter((0..rows).map(|row| masks.of_row.get(row).copied().flatten().unwrap_or(u32::MAX)));
+    let parts = [&numbers[..]].into_iter().chain(masks.sets.iter().map(|set| &set[..]));
+    let parts: Vec<&[u8]> = parts.map(bytemuck::cast_slice).collect();
+    // A buffer that grows moves, and every graph that names it must be captured anew.
+    queue.reserve(&mut scratch.masks, parts.iter().map(|part| part.len()).sum::<usize>().next_power_of_two())?;
+    queue.upload(&mut scratch.masks, &parts)
 }
 
 /// Where each of `rows` lists starts and the last ends, and then the lists. Those past the last of `seen` are empty.

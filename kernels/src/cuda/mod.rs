@@ -42,7 +42,7 @@ use self::queue::{HostWeights, Queue};
 use self::step::Plan;
 use self::table::Indices;
 use crate::{
-    Activation, Backend, ConvSpec, Error, Heads, ImageSpec, Jpeg, NormKind, Penalty, Pick, Precision, Result, Scored,
+    Activation, Backend, Choice, Chosen, ConvSpec, Error, Heads, ImageSpec, Jpeg, NormKind, Precision, Result, Scored,
     Step, Workload,
 };
 
@@ -265,9 +265,9 @@ impl Backend for Cuda {
         cache.attend(queue, scratch, (qkv, heads, qk_norm), step, out)
     }
 
-    fn choose(&mut self, x: &Matrix, head: &Linear, picks: &[Pick], penalty: Option<&Penalty>) -> Result<Vec<u32>> {
+    fn choose(&mut self, x: &Matrix, head: &Linear, choice: &Choice) -> Result<Chosen> {
         let (queue, scratch) = self.parts();
-        choose::tokens(queue, scratch, (x, head), picks, penalty)
+        choose::tokens(queue, scratch, (x, head), choice)
     }
 
     fn top_k(&mut self, logits: &Matrix, k: usize) -> Result<Vec<Vec<Scored>>> {

@@ -7,7 +7,7 @@ mod attention;
 use candle_core::{D, DType, Device, Tensor};
 
 use crate::{
-    Activation, Backend, ConvSpec, Error, Heads, ImageSpec, NormKind, PAGE_TOKENS, Penalty, Pick, Precision, Result,
+    Activation, Backend, Choice, Chosen, ConvSpec, Error, Heads, ImageSpec, NormKind, PAGE_TOKENS, Precision, Result,
     Scored, Step, choice,
 };
 
@@ -225,12 +225,9 @@ impl Backend for Reference {
         out.set(attention::over_cache(qkv.get(), heads, qk_norm, step, cache))
     }
 
-    fn choose(&mut self, x: &Slot, head: &Linear, picks: &[Pick], penalty: Option<&Penalty>) -> Result<Vec<u32>> {
-        let mut rows = host_rows(&head.forward(x.get())?)?;
-        if let Some(penalty) = penalty {
-            rows.iter_mut().enumerate().for_each(|(row, logits)| penalty.apply(row, logits));
-        }
-        rows.iter_mut().zip(picks).map(|(logits, pick)| pick.take(logits)).collect()
+    fn choose(&mut self, x: &Slot, head: &Linear, choice: &Choice) -> Result<Chosen> {
+        let rows = host_rows(&head.forward(x.get())?)?.into_iter().enumerate();
+        rows.map(|(row, mut logits)| choice.take(row, &mut logits, choice::exponentiate)).collect()
     }
 
     fn top_k(&mut self, logits: &Slot, k: usize) -> Result<Vec<Vec<Scored>>> {

@@ -1,8 +1,11 @@
 //! The table of cases. Each runs some ops on seeded inputs of odd shapes, and returns everything that they gave.
 
+use std::sync::Arc;
+
 use candle_core::{DType, Device, Tensor};
 use forebay_kernels::{
-    Activation, Backend, ConvSpec, Heads, ImageSpec, NormKind, PAGE_TOKENS, Penalty, Pick, Result, Span, Step,
+    Activation, Backend, Choice, ConvSpec, Heads, ImageSpec, Masks, NormKind, PAGE_TOKENS, Penalty, Pick, Result, Span,
+    Step,
 };
 use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
@@ -275,15 +278,33 @@ impl<B: Backend> Bench<B> {
                 factor: 3.0,
                 seen: Vec::from_iter((0..rows).map(|row| (0..tokens as u32).step_by(2 + row % 3).collect())),
             };
-            let greedy = vec![Pick::Greedy; rows];
-            for (picks, penalty) in
-                [(&greedy, None), (&greedy, Some(&penalty)), (&Vec::from_iter((0..rows).map(sample)), None)]
-            {
-                let chosen = self.backend.choose(&x, &head, picks, penalty)?;
-                self.outputs.push((
-                    format!("choose {rows} x {tokens}, {:?}", picks[0]),
-                    chosen.iter().map(|&id| id as f32).collect(),
-                ));
+            let greedy = Choice { picks: vec![Pick::Greedy; rows], ..Choice::default() };
+            let sampled = Choice { picks: (0..rows).map(sample).collect(), ..Choice::default() };
+            // The last token alone; few enough that rounding cannot move a draw; and, for greedy rows only, half.
+            let set = |allows: &dyn Fn(usize) -> bool| -> Arc<[u32]> {
+                let word = |first: usize| {
+                    (first..tokens.min(first + 32)).filter(|&id| allows(id)).map(|id| 1u32 << (id % 32)).sum::<u32>()
+                };
+                (0..tokens).step_by(32).map(word).collect()
+            };
+            let sets = vec![set(&|id| id == tokens - 1), set(&|id| [1, 3, 700].contains(&id)), set(&|id| id % 2 == 1)];
+            let masks = |kinds: usize| {
+                let of_row = (0..rows).map(|row| [Some(1), None, Some(0), Some(2)][row % kinds]).collect();
+                Some(Masks { sets: sets.clone(), of_row })
+            };
+            for (name, choice) in [
+                ("greedy", greedy.clone()),
+                ("with a penalty", Choice { penalty: Some(penalty), ..greedy.clone() }),
+                ("sampled", sampled.clone()),
+                ("masked", Choice { masks: masks(4), ..greedy.clone() }),
+                ("masked and scored", Choice { masks: masks(4), scored: true, ..greedy }),
+                ("masked, sampled and scored", Choice { masks: masks(3), scored: true, ..sampled }),
+            ] {
+                let chosen = self.backend.choose(&x, &head, &choice)?;
+                let ids = chosen.tokens.iter().map(|&id| id as f32).collect();
+                self.outputs.push((format!("choose {rows} x {tokens}, {name}"), ids));
+                let scores = chosen.log_probabilities.into_iter().map(f32::exp).collect();
+                self.outputs.push((format!("probabilities {rows} x {tokens}, {name}"), scores));
             }
 
             let mut order = Vec::from_iter((0..rows * tokens).map(|i| (i % 251) as f32 / 8.0));

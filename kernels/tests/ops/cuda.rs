@@ -2,7 +2,9 @@
 
 use candle_core::{DType, Device, Tensor};
 use forebay_kernels::cuda::{Cuda, Limits};
-use forebay_kernels::{Activation, Backend, Error, Heads, Penalty, Pick, Precision, Reference, Result, Workload};
+use forebay_kernels::{
+    Activation, Backend, Choice, Error, Heads, Penalty, Pick, Precision, Reference, Result, Workload,
+};
 use forebay_shim::{SMALL, Shim};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
@@ -40,7 +42,7 @@ fn every_kernel_runs_on_the_host_and_matches_the_reference() {
     });
     // Photos have a test among the models', and a decoder's logits are bfloat16 only after a head with a bias,
     // as in the test of sampling.
-    let elsewhere = ["resize_", "gelu_bf16", "choose_bf16", "penalise_bf16"];
+    let elsewhere = ["resize_", "gelu_bf16", "choose_bf16", "penalise_bf16", "forbid_bf16", "log_probability_bf16"];
     let unused = gpu.unused_kernels().into_iter().filter(|name| !elsewhere.iter().any(|start| name.starts_with(start)));
     assert_eq!(Vec::from_iter(unused), [""; 0]);
     assert_eq!(gpu.state().used, 0);
@@ -59,6 +61,8 @@ fn the_start_up_check_names_the_op_that_is_wrong() {
     for (kernel, workload, op) in [
         ("swiglu", WORKLOADS[2], "linear with SwiGLU"),
         ("max_pool", WORKLOADS[0], "max_pool"),
+        ("forbid", WORKLOADS[2], "the ids of choose with masks"),
+        ("log_probability", WORKLOADS[2], "the scores of choose"),
         ("gather_span", WORKLOADS[2], "paged_attention"),
     ] {
         let Some(gpu) = Shim::new() else { return };
@@ -114,7 +118,8 @@ fn choose<B: Backend>(mut backend: B, logits: &[f32], picks: &[Pick]) -> Result<
     backend.load_indices(&vec![0; picks.len()], &mut rows)?;
     backend.embed(&table, &rows, &mut x)?;
     let seen = vec![(0..logits.len() as u32).step_by(3).collect(); picks.len()];
-    backend.choose(&x, &head, picks, Some(&Penalty { factor: 2.0, seen }))
+    let choice = Choice { picks: picks.into(), penalty: Some(Penalty { factor: 2.0, seen }), ..Choice::default() };
+    Ok(backend.choose(&x, &head, &choice)?.tokens)
 }
 
 #[test]

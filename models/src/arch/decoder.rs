@@ -1,6 +1,6 @@
 //! The one decoder: Llama, SmolLM2, Mistral, Qwen2 (which adds biases) and Qwen3 (which normalises each head).
 
-use forebay_kernels::{Activation, Backend, NormKind, Penalty, Pick, Step, Workload};
+use forebay_kernels::{Activation, Backend, Choice, Chosen, NormKind, Step, Workload};
 use rayon::prelude::*;
 
 use super::decoder_config::Config;
@@ -115,15 +115,15 @@ impl<B: Backend> Decoder<B> {
         Ok(State { caches, step: Default::default(), tokens: Default::default(), buffers: Default::default() })
     }
 
-    /// Runs `batch`, and returns the token that each of `picks` takes after its output.
+    /// Runs `batch`, and returns the token that `choice` takes after each of its outputs.
     pub(crate) fn forward(
         &self,
         backend: &mut B,
         state: &mut State<B>,
         batch: &Batch,
-        picks: &[Pick],
-        penalty: Option<&Penalty>,
-    ) -> Result<Vec<u32>> {
+        choice: &Choice,
+    ) -> Result<Chosen> {
+        let picks = &choice.picks;
         let State { caches, step, tokens, buffers } = state;
         backend.load_step(&batch.step, &self.config.frequencies, step)?;
         backend.load_indices(&batch.tokens, tokens)?;
@@ -141,10 +141,6 @@ impl<B: Backend> Decoder<B> {
                 out,
             )
         })?;
-        Ok(if picks.is_empty() {
-            Vec::new()
-        } else {
-            backend.choose(&buffers.normed, &self.lm_head, picks, penalty)?
-        })
+        Ok(if picks.is_empty() { Chosen::default() } else { backend.choose(&buffers.normed, &self.lm_head, choice)? })
     }
 }

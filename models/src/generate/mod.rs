@@ -1,9 +1,10 @@
 //! Generating text: a loaded decoder, and the actors that share it.
 //!
 //! An [`actor`] owns a [`scheduler`], which plans each step from the [`tree`] of cached tokens, and runs the decoder
-//! on that plan. [`decoding`] picks tokens and ends answers.
+//! on that plan. [`decoding`] picks tokens and ends answers, and a [`constraint`] keeps them to a form.
 
 mod actor;
+mod constraint;
 mod decoding;
 mod habits;
 mod scheduler;
@@ -13,8 +14,9 @@ use std::sync::Arc;
 
 use forebay_kernels::{Backend, PAGE_TOKENS};
 
-pub use self::actor::GeneratorActor;
 use self::actor::{Actor, Limits};
+pub use self::actor::{GeneratorActor, Request};
+pub use self::constraint::{Constraint, Constraints};
 use self::decoding::Rules;
 pub use self::decoding::{Answer, Decoding, Finish};
 use self::habits::Habits;
@@ -41,6 +43,7 @@ pub struct Generator {
     model: Box<dyn Spawn>,
     tokenizer: Arc<Tokenizer>,
     habits: Habits,
+    constraints: Arc<Constraints>,
     /// The pages that fit in two thirds of a GPU's free memory. The rest is for activations.
     device_pages: Option<usize>,
     /// The size of the weights at the runtime's precision, which the time for a token goes by.
@@ -77,13 +80,27 @@ impl Generator {
             Precision::Bf16 => 2,
             Precision::Int8 => 1,
         } * decoder.multiplied_weights();
-        let (model, habits) = (Box::new((decoder, backend)), Habits::read(files, &tokenizer)?);
-        Ok(Self { model, tokenizer, habits, device_pages, weight_bytes, runtime: *runtime })
+        let habits = Habits::read(files, &tokenizer)?;
+        let constraints = Arc::new(Constraints::new(tokenizer.clone(), decoder.vocab_size(), &habits.end_tokens));
+        Ok(Self {
+            model: Box::new((decoder, backend)),
+            tokenizer,
+            habits,
+            constraints,
+            device_pages,
+            weight_bytes,
+            runtime: *runtime,
+        })
     }
 
     /// The model's tokenizer.
     pub fn tokenizer(&self) -> &Arc<Tokenizer> {
         &self.tokenizer
+    }
+
+    /// Makes constraints that suit this model, on any device.
+    pub fn constraints(&self) -> &Arc<Constraints> {
+        &self.constraints
     }
 
     /// One actor uses a whole CPU, so that each weight is read once for all its rows. A GPU has two, so that it runs
@@ -105,20 +122,20 @@ impl Generator {
     }
 
     /// A new actor.
-    pub fn actor(&self, decoding: &Decoding, capacity: Capacity) -> Result<Box<dyn GeneratorActor>> {
-        self.model.spawn(self, decoding, capacity)
+    pub fn actor(&self, capacity: Capacity) -> Result<Box<dyn GeneratorActor>> {
+        self.model.spawn(self, capacity)
     }
 }
 
 /// A decoder with its backend's type hidden.
 trait Spawn: Send + Sync {
-    fn spawn(&self, generator: &Generator, decoding: &Decoding, capacity: Capacity) -> Result<Box<dyn GeneratorActor>>;
+    fn spawn(&self, generator: &Generator, capacity: Capacity) -> Result<Box<dyn GeneratorActor>>;
 }
 
 impl<B: Backend> Spawn for (Arc<Decoder<B>>, B) {
-    fn spawn(&self, generator: &Generator, decoding: &Decoding, capacity: Capacity) -> Result<Box<dyn GeneratorActor>> {
+    fn spawn(&self, generator: &Generator, capacity: Capacity) -> Result<Box<dyn GeneratorActor>> {
         let ((decoder, backend), runtime) = (self, &generator.runtime);
-        let rules = Rules::new(decoding, decoder.context(), generator.tokenizer.clone(), generator.habits.clone())?;
+        let rules = Rules::new(decoder.context(), generator.tokenizer.clone(), generator.habits.clone());
         let (page_bytes, threads) = (decoder.page_bytes(backend), runtime.threads(capacity.actors));
         let (rows, one_row) = (capacity.rows.max(1), pages_for(decoder.context().min(DEFAULT_ROW_TOKENS)));
         let share = |pages: usize| pages / capacity.actors.max(1);

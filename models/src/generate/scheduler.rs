@@ -7,6 +7,8 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
+use super::constraint::Guide;
+use super::decoding::Decoding;
 use super::tree::{NodeId, ROOT, Tree, pages_for};
 use crate::arch::decoder::Batch;
 
@@ -22,13 +24,15 @@ pub(super) struct Row {
     pub(super) key: u64,
     pub(super) prompt: Arc<[u32]>,
     pub(super) output: Vec<u32>,
+    pub(super) decoding: Arc<Decoding>,
+    pub(super) guide: Option<Box<Guide>>,
     /// False once the part-filled pages of its prefixes have left it no room, even alone.
     shares: bool,
 }
 
 impl Row {
-    pub(super) fn new(id: u64, key: u64, prompt: Arc<[u32]>) -> Self {
-        Self { id, key, prompt, output: Vec::new(), shares: true }
+    pub(super) fn new(id: u64, key: u64, prompt: Arc<[u32]>, decoding: Arc<Decoding>) -> Self {
+        Self { id, key, prompt, output: Vec::new(), decoding, guide: None, shares: true }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -80,8 +84,16 @@ impl Scheduler {
         self.outputs.iter().map(|leaf| &self.running[leaf])
     }
 
-    /// Gives the planned outputs their `tokens`, and returns each row that `end` has a result for.
-    pub(super) fn advance<T>(&mut self, tokens: &[u32], mut end: impl FnMut(&Row) -> Option<T>) -> Vec<(Row, T)> {
+    /// The rows of the planned outputs, again.
+    pub(super) fn outputs_mut(&mut self) -> Vec<&mut Row> {
+        let mut rows = Vec::from_iter((0..self.running.keys().max().map_or(0, |last| last + 1)).map(|_| None));
+        self.running.iter_mut().for_each(|(&leaf, row)| rows[leaf] = Some(row));
+        self.outputs.iter().map(|&leaf| rows[leaf].take().expect("outputs are running")).collect()
+    }
+
+    /// Gives the planned outputs their `tokens`, and returns each row that `end` has a result for. `end` may add more
+    /// tokens to a row, and they run together.
+    pub(super) fn advance<T>(&mut self, tokens: &[u32], mut end: impl FnMut(&mut Row) -> Option<T>) -> Vec<(Row, T)> {
         let mut finished = Vec::new();
         for (leaf, &token) in self.outputs.iter().zip(tokens) {
             let row = self.running.get_mut(leaf).expect("outputs are running");
@@ -96,9 +108,11 @@ impl Scheduler {
         let mut next = 0;
         while let Some(&leaf) = self.order.get(next) {
             let row = &self.running[&leaf];
-            match row.output.last() {
-                Some(&token) if self.tree.end(leaf) < row.len() && !self.tree.push(leaf, token) => self.step_back(),
-                _ => next += 1,
+            let new = &row.output[self.tree.end(leaf) - row.prompt.len()..];
+            if new.iter().all(|&token| self.tree.push(leaf, token)) {
+                next += 1;
+            } else {
+                self.step_back();
             }
         }
         finished

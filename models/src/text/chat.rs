@@ -26,6 +26,31 @@ pub struct Chat {
     pub raw: bool,
 }
 
+/// Who says a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Role {
+    /// Whoever sets the model its task.
+    System,
+    /// Whoever asks.
+    User,
+    /// The model.
+    Assistant,
+}
+
+/// What a template writes around the messages of a conversation.
+pub(super) struct Layout {
+    /// In the order of the prompt, which may not be that of the conversation.
+    slots: Vec<Slot>,
+    tail: String,
+}
+
+struct Slot {
+    before: String,
+    /// Which message goes here.
+    turn: usize,
+    trim: Trim,
+}
+
 /// The text around a row's message.
 #[derive(Debug, Default)]
 pub(super) struct Frame {
@@ -45,8 +70,53 @@ struct Trim {
 const PAD: char = '\t';
 
 /// Holds what escaping, a change of case or a change of line ends would alter.
-fn stand_in(turn: usize) -> String {
-    format!("\u{FDD0}{turn} <Aa> \"é\"\r\n\n\u{FDD1}")
+const STAND_IN: &str = " <Aa> \"é\"\r\n\n\u{FDD1}";
+/// A stand-in follows this and its turn's number.
+const MARK: char = '\u{FDD0}';
+
+impl Layout {
+    /// The layout for messages of `roles` after `system`, unless the template drops, repeats or rewrites one.
+    pub(super) fn new(
+        template: &str,
+        tokenizer: &Tokenizer,
+        system: Option<&str>,
+        roles: &[Role],
+    ) -> Result<Option<Self>, minijinja::Error> {
+        let turns = roles.iter().enumerate().map(|(turn, &role)| {
+            let content = format!("{PAD}{MARK}{turn}{STAND_IN}{PAD}");
+            context! { role => ["system", "user", "assistant"][role as usize], content => content }
+        });
+        let first = system.map(|text| context! { role => "system", content => text });
+        let rendered = render(template, first.into_iter().chain(turns).collect(), tokenizer)?;
+        Ok(Self::parse(&rendered, roles.len()).filter(|_| system.is_none_or(|system| rendered.contains(system.trim()))))
+    }
+
+    fn parse(rendered: &str, turns: usize) -> Option<Self> {
+        let (mut slots, mut seen, mut parts) = (Vec::new(), vec![false; turns], rendered.split(MARK));
+        let mut before = parts.next()?;
+        for part in parts {
+            let (turn, after) = part.split_once(STAND_IN)?;
+            let turn: usize = turn.parse().ok()?;
+            if std::mem::replace(seen.get_mut(turn)?, true) {
+                return None;
+            }
+            let trim = Trim { start: !before.ends_with(PAD), end: !after.starts_with(PAD) };
+            slots.push(Slot { before: before.strip_suffix(PAD).unwrap_or(before).into(), turn, trim });
+            before = after.strip_prefix(PAD).unwrap_or(after);
+        }
+        (slots.len() == turns).then(|| Self { slots, tail: before.into() })
+    }
+
+    /// The prompt, with `messages` as data.
+    pub(super) fn fill(&self, messages: &[&str]) -> Marked {
+        let mut prompt = Marked::default();
+        for Slot { before, turn, trim } in &self.slots {
+            prompt.text.push_str(before);
+            append(&mut prompt, &[Piece::Cell(messages[*turn])], *trim);
+        }
+        prompt.text.push_str(&self.tail);
+        prompt
+    }
 }
 
 impl Frame {
@@ -59,30 +129,15 @@ impl Frame {
             return Ok(Self::default());
         }
         let earlier: Vec<&str> = chat.examples.iter().flat_map(|(user, answer)| [&**user, &**answer]).collect();
-        let system = chat.system.iter().map(|text| context! { role => "system", content => text.as_str() });
-        let turns = (0..=earlier.len()).map(|turn| {
-            context! { role => ["user", "assistant"][turn % 2], content => format!("{PAD}{}{PAD}", stand_in(turn)) }
-        });
-        let rendered = render(&source(files)?, system.chain(turns).collect(), tokenizer)
+        let roles = Vec::from_iter([Role::User, Role::Assistant].into_iter().cycle().take(earlier.len() + 1));
+        let template = source(files, "Choose an instruction-tuned model, or pass --raw.")?;
+        let layout = Layout::new(&template, tokenizer, chat.system.as_deref(), &roles)
             .map_err(|error| Error::invalid(files.name(), format!("its chat template failed: {error}")))?;
 
         let rewrites = || files.unsupported("a chat template that drops, repeats or rewrites messages");
-        if chat.system.as_ref().is_some_and(|system| !rendered.contains(system.trim())) {
-            return Err(rewrites());
-        }
-        let (mut head, mut rest) = (Marked::default(), rendered.as_str());
-        for turn in 0.. {
-            let (before, after) = rest.split_once(&stand_in(turn)).ok_or_else(rewrites)?;
-            let trim = Trim { start: !before.ends_with(PAD), end: !after.starts_with(PAD) };
-            head.text.push_str(before.strip_suffix(PAD).unwrap_or(before));
-            rest = after.strip_prefix(PAD).unwrap_or(after);
-            match earlier.get(turn) {
-                Some(text) => append(&mut head, &[Piece::Cell(text)], trim),
-                None if rest.contains(&stand_in(turn)) => break,
-                None => return Ok(Self { head, trim, tail: rest.into() }),
-            };
-        }
-        Err(rewrites())
+        let Layout { mut slots, tail } = layout.ok_or_else(rewrites)?;
+        let Slot { before, trim, .. } = slots.pop_if(|last| last.turn == earlier.len()).ok_or_else(rewrites)?;
+        Ok(Self { head: Layout { slots, tail: before }.fill(&earlier), trim, tail })
     }
 
     /// The whole prompt of one row, and how many of its first bytes come before any of the row's cells.
@@ -114,7 +169,8 @@ fn append(prompt: &mut Marked, pieces: &[Piece], trim: Trim) {
     prompt.text.push_str(&message.text[start..end]);
 }
 
-fn source(files: &ModelFiles) -> Result<String> {
+/// The model's template. `advice` is for a model that has none.
+pub(super) fn source(files: &ModelFiles, advice: &str) -> Result<String> {
     #[derive(Deserialize)]
     struct Config {
         chat_template: Option<Templates>,
@@ -138,10 +194,7 @@ fn source(files: &ModelFiles) -> Result<String> {
         Some(Templates::Named(all)) => all.into_iter().find(|one| one.name == "default").map(|one| one.template),
         None => None,
     };
-    template.ok_or_else(|| {
-        let name = files.name();
-        Error::Settings(format!("{name} has no chat template. Choose an instruction-tuned model, or pass --raw."))
-    })
+    template.ok_or_else(|| Error::Settings(format!("{} has no chat template. {advice}", files.name())))
 }
 
 /// Renders with the settings, functions and variables that transformers gives a template.

@@ -4,10 +4,12 @@
 //! special token, and never reaches the chat template's interpreter.
 
 mod chat;
+mod conversation;
 mod prompter;
 mod tokenizer;
 
-pub use chat::Chat;
+pub use chat::{Chat, Role};
+pub use conversation::Conversations;
 pub use prompter::Prompter;
 pub use tokenizer::Tokenizer;
 

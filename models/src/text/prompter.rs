@@ -13,14 +13,35 @@ use crate::{BadRow, Error, ModelFiles, Result};
 /// Eight times what prose takes. A prompt past this cannot fit the model, and is refused unread.
 const MAX_BYTES_PER_TOKEN: usize = 32;
 
+/// The longest sequence that the model takes, if its files say.
+#[derive(Deserialize)]
+pub(super) struct Context {
+    max_position_embeddings: Option<usize>,
+}
+
+impl Context {
+    pub(super) fn read(files: &ModelFiles) -> Result<Self> {
+        files.json("config.json")
+    }
+
+    /// Refuses a prompt of so many bytes that it cannot fit.
+    pub(super) fn admit(&self, bytes: usize) -> Result<(), BadRow> {
+        match self.max_position_embeddings.filter(|&context| bytes / MAX_BYTES_PER_TOKEN > context) {
+            Some(context) => {
+                Err(BadRow(format!("the prompt is too long: {bytes} bytes, and the model takes {context} tokens")))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
 /// Turns the user's message of each row into the token ids of a whole prompt.
 pub struct Prompter {
     tokenizer: Arc<Tokenizer>,
     frame: Frame,
     /// What the tokenizer puts before a raw prompt. A chat template writes its own start token.
     start_tokens: Vec<u32>,
-    /// The longest sequence that the model takes, if its files say.
-    context: Option<usize>,
+    context: Context,
     /// Learned from the first row. It saves work and never changes a result.
     shared: OnceLock<Shared>,
 }
@@ -36,24 +57,16 @@ struct Shared {
 impl Prompter {
     /// Renders the model's chat template around `chat`, with thinking turned off.
     pub fn new(files: &ModelFiles, tokenizer: Arc<Tokenizer>, chat: Chat) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Config {
-            max_position_embeddings: Option<usize>,
-        }
         let frame = Frame::new(files, &tokenizer, &chat)?;
         let start_tokens = if chat.raw { tokenizer.start_tokens() } else { Ok(Vec::new()) };
         let start_tokens =
             start_tokens.map_err(|error| Error::invalid(files.folder().join("tokenizer.json"), error))?;
-        let context = files.json::<Config>("config.json")?.max_position_embeddings;
-        Ok(Self { tokenizer, frame, start_tokens, context, shared: OnceLock::new() })
+        Ok(Self { tokenizer, frame, start_tokens, context: Context::read(files)?, shared: OnceLock::new() })
     }
 
     /// The ids of the prompt whose last user turn is `message`.
     pub fn encode(&self, message: &[Piece]) -> Result<Vec<u32>, BadRow> {
-        let bytes: usize = message.iter().map(|(Piece::Template(text) | Piece::Cell(text))| text.len()).sum();
-        if let Some(context) = self.context.filter(|&context| bytes / MAX_BYTES_PER_TOKEN > context) {
-            return Err(BadRow(format!("the prompt is too long: {bytes} bytes, and the model takes {context} tokens")));
-        }
+        self.context.admit(message.iter().map(|(Piece::Template(text) | Piece::Cell(text))| text.len()).sum())?;
         let (prompt, constant) = self.frame.around(message);
         let ids = self.tokenize(&prompt, constant);
         let mut ids = ids.map_err(|error| BadRow(format!("the prompt cannot be tokenized: {error}")))?;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
 use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use tokenizers::models::bpe::BPE;
 use tokenizers::normalizer::Range as Slice;
 use tokenizers::{
@@ -42,6 +42,8 @@ pub struct Tokenizer {
     reserved: HashSet<u32>,
     /// `bos_token`, `eos_token` and the like, by name.
     named: BTreeMap<String, String>,
+    /// Whether it puts a space before every text, as SentencePiece does.
+    adds_space: bool,
 }
 
 impl Tokenizer {
@@ -72,7 +74,8 @@ impl Tokenizer {
         }
         let added = inner.get_added_tokens_decoder().into_iter();
         let reserved = added.filter(|(_, token)| token.special || !token.content.trim().is_empty()).map(|(id, _)| id);
-        Ok(Self { reserved: reserved.collect(), inner, named })
+        let adds_space = inner.encode("a", false).map_err(invalid)?.get_tokens().concat().starts_with('▁');
+        Ok(Self { reserved: reserved.collect(), inner, named, adds_space })
     }
 
     /// The text of `ids`, without special tokens. A character that the ids hold only a part of becomes U+FFFD.
@@ -83,6 +86,36 @@ impl Tokenizer {
     /// The token that `tokenizer_config.json` says ends an answer.
     pub fn eos_token(&self) -> Option<u32> {
         self.inner.token_to_id(self.named.get("eos_token")?)
+    }
+
+    /// The ids of `text` as the start of an answer, after a space if it is `spaced`.
+    pub(crate) fn answer_tokens(&self, text: &str, spaced: bool) -> tokenizers::Result<Vec<u32>> {
+        self.encode_plain(format!("{}{text}", if spaced && !self.adds_space { " " } else { "" }))
+    }
+
+    /// The ids of `text` in the middle of an answer.
+    pub(crate) fn inner_tokens(&self, text: &str) -> tokenizers::Result<Vec<u32>> {
+        if !self.adds_space {
+            return self.encode_plain(text.into());
+        }
+        // The added space goes before a control character, which merges with nothing.
+        let (lead, ids) = (self.encode_plain("\u{1}".into())?, self.encode_plain(format!("\u{1}{text}"))?);
+        Ok(ids.strip_prefix(&lead[..]).unwrap_or(&ids).to_vec())
+    }
+
+    fn encode_plain(&self, text: String) -> tokenizers::Result<Vec<u32>> {
+        self.encode(&Marked { cells: std::iter::once(0..text.len()).collect(), text })
+    }
+
+    /// What `tokenizer.json` says about the bytes of the tokens that are plain text.
+    pub(crate) fn plain_vocabulary(&self) -> Value {
+        let added = self.inner.get_added_tokens_decoder();
+        let blanks = added.iter().filter(|(id, _)| !self.reserved.contains(id));
+        let blanks = blanks.map(|(id, token)| json!({"id": id, "content": token.content, "special": false}));
+        let words = self.inner.get_vocab(false).into_iter().filter(|(_, id)| !added.contains_key(id));
+        let mut file = json!({"decoder": self.inner.get_decoder(), "added_tokens": Value::from_iter(blanks)});
+        file["model"]["vocab"] = Value::from_iter(words);
+        file
     }
 
     pub(super) fn named_tokens(&self) -> &BTreeMap<String, String> {

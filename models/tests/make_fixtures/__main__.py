@@ -6,6 +6,7 @@ runs only when a fixture changes. It needs the packages in benches/requirements.
 
 import argparse
 
+import choices
 import classifiers
 import decoders
 import images
@@ -13,6 +14,7 @@ import published
 
 PARTS = {
     "decoders": decoders.write,
+    "choices": choices.write,
     "classifiers": classifiers.write,
     "images": images.write,
     "published": published.write,

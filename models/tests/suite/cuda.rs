@@ -84,7 +84,7 @@ fn a_step_or_a_cache_that_does_not_fit_is_halved() {
     let weights = gpu.state().used;
     // Another program has taken memory since the model was loaded, and later takes more.
     gpu.state().capacity = weights + (1 << 20);
-    let actor = actor(&generator, &cases, 64);
+    let actor = actor(&generator, 64);
     let used = gpu.state().used;
     assert!(std::mem::take(&mut gpu.state().refusals) > 0);
     gpu.state().capacity = used + (96 << 10);

@@ -1,30 +1,40 @@
 //! Greedy answers of the text models, against transformers.
 
-use forebay_models::{Answer, BackendKind, Capacity, Decoding, Finish, Generator, GeneratorActor};
+use std::sync::Arc;
+
+use forebay_models::{Answer, BackendKind, BadRow, Capacity, Decoding, Finish, Generator, GeneratorActor, Request};
 use serde_json::json;
 
 use crate::fixtures::{BACKENDS, DECODERS, SMOLLM, TextCase, checkpoint, edited, in_folder, on_cpu, published};
 
-/// An actor for `cases`, which have one `max_tokens`, with at most `rows` running at once.
-pub(crate) fn actor(generator: &Generator, cases: &[TextCase], rows: usize) -> Box<dyn GeneratorActor> {
-    let greedy = Decoding { max_tokens: cases[0].max_tokens, temperature: 0.0, top_p: 1.0, seed: 0, stop: Vec::new() };
-    generator.actor(&greedy, Capacity { rows, cache_bytes: None, actors: 1, memory: 8 << 30 }).unwrap()
+/// An actor with at most `rows` running at once.
+pub(crate) fn actor(generator: &Generator, rows: usize) -> Box<dyn GeneratorActor> {
+    generator.actor(Capacity { rows, cache_bytes: None, actors: 1, memory: 8 << 30 }).unwrap()
 }
 
 pub(crate) fn answers(generator: &Generator, cases: &[TextCase], rows: usize) -> Vec<Answer> {
-    answers_of(actor(generator, cases, rows), cases)
+    answers_of(actor(generator, rows), cases)
 }
 
-pub(crate) fn answers_of(mut actor: Box<dyn GeneratorActor>, cases: &[TextCase]) -> Vec<Answer> {
-    for (id, case) in (0..).zip(cases) {
-        actor.submit(id, case.prompt_ids.clone(), id);
+pub(crate) fn answers_of(actor: Box<dyn GeneratorActor>, cases: &[TextCase]) -> Vec<Answer> {
+    let rows = cases.iter().map(|case| (case.prompt_ids.clone(), Arc::new(Decoding::greedy(case.max_tokens))));
+    outcomes(actor, rows).into_iter().map(Result::unwrap).collect()
+}
+
+/// What becomes of each prompt with its settings. A row's key is its place.
+pub(crate) fn outcomes(
+    mut actor: Box<dyn GeneratorActor>,
+    rows: impl IntoIterator<Item = (Vec<u32>, Arc<Decoding>)>,
+) -> Vec<Result<Answer, BadRow>> {
+    for (id, (prompt, decoding)) in (0..).zip(rows) {
+        actor.submit(id, Request { prompt, key: id, decoding });
     }
     let mut ended = Vec::new();
     while !actor.is_idle() {
         ended.extend(actor.step().unwrap());
     }
     ended.sort_by_key(|(id, _)| *id);
-    ended.into_iter().map(|(_, answer)| answer.unwrap()).collect()
+    ended.into_iter().map(|(_, answer)| answer).collect()
 }
 
 pub(crate) fn expected(cases: &[TextCase]) -> Vec<Answer> {
@@ -33,6 +43,7 @@ pub(crate) fn expected(cases: &[TextCase]) -> Vec<Answer> {
         finish: if case.stopped { Finish::Stop } else { Finish::Length },
         prompt_tokens: case.prompt_ids.len(),
         output_tokens: case.answer_ids.len() - usize::from(case.stopped),
+        score: None,
     };
     cases.iter().map(answer).collect()
 }
@@ -71,7 +82,5 @@ fn the_tiny_models_answers_depend_on_their_settings() {
 fn smollm_gives_transformers_answers() {
     let Some((files, cases)) = published::<Vec<TextCase>>(SMOLLM) else { return };
     let generator = Generator::load(&files, &on_cpu(BackendKind::Tuned)).unwrap();
-    for cases in cases.chunk_by(|a, b| a.max_tokens == b.max_tokens) {
-        assert_eq!(answers(&generator, cases, cases.len()), expected(cases));
-    }
+    assert_eq!(answers(&generator, &cases, cases.len()), expected(&cases));
 }

@@ -2,6 +2,7 @@
 //! Pillow. `tests/make_fixtures` writes those outputs and the tiny checkpoints.
 
 mod classify;
+mod constraints;
 mod cuda;
 mod fixtures;
 mod generate;

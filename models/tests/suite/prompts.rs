@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use forebay_models::Piece::{Cell, Template};
-use forebay_models::{Chat, ModelFiles, Piece, Prompter, Tokenizer};
+use forebay_models::{Chat, Conversations, ModelFiles, Piece, Prompter, Role, Tokenizer};
 use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
 use serde_json::{Value, json};
@@ -36,6 +36,13 @@ fn assert_tokens_match(files: &ModelFiles, cases: &[TextCase]) {
         let (start, end) = case.prompt.split_at(case.prompt.floor_char_boundary(case.prompt.len() / 2));
         for message in [&[Template(start), Cell(end)][..], &[Cell(&case.prompt)], &[Template(&case.prompt)]] {
             assert_eq!(prompter.encode(message).unwrap(), case.prompt_ids, "{}: {message:?}", files.name());
+        }
+        if let Chat { system, examples, raw: false } = case.chat() {
+            let turns = examples.into_iter().flat_map(|(user, answer)| [(Role::User, user), (Role::Assistant, answer)]);
+            let system = system.map(|text| (Role::System, text));
+            let messages = Vec::from_iter(system.into_iter().chain(turns).chain([(Role::User, case.prompt.clone())]));
+            let conversations = Conversations::new(files, tokenizer.clone()).unwrap();
+            assert_eq!(conversations.encode(&messages).unwrap(), case.prompt_ids, "{}: {messages:?}", files.name());
         }
         assert_eq!(tokenizer.decode(&case.answer_ids).unwrap(), case.response);
         assert_eq!(case.answer_ids.last().copied() == tokenizer.eos_token(), case.stopped);

@@ -1,7 +1,7 @@
 //! Models with random weights.
 
 use forebay_models::{
-    BackendKind, Capacity, Chat, Classifier, Decoding, Generator, ModelFiles, Piece, Pixels, Prompter,
+    BackendKind, Capacity, Chat, Classifier, Decoding, Generator, ModelFiles, Piece, Pixels, Prompter, Request,
 };
 
 use crate::fixtures::{DECODERS, on_cpu, path};
@@ -30,10 +30,9 @@ fn image_models_run_and_tell_photos_apart() {
 fn a_decoders_answers_all_run_to_the_limit() {
     for files in DECODERS.map(shaped_like) {
         let generator = Generator::load(&files, &on_cpu(BackendKind::Tuned)).unwrap();
-        let decoding = Decoding { max_tokens: 26, temperature: 5.0, top_p: 1.0, seed: 0, stop: Vec::new() };
-        let mut actor =
-            generator.actor(&decoding, Capacity { rows: 64, cache_bytes: None, actors: 1, memory: 8 << 30 }).unwrap();
-        (0..64).for_each(|id| actor.submit(id, vec![5, 6, 7], id));
+        let decoding = std::sync::Arc::new(Decoding { temperature: 5.0, ..Decoding::greedy(26) });
+        let mut actor = generator.actor(Capacity { rows: 64, cache_bytes: None, actors: 1, memory: 8 << 30 }).unwrap();
+        (0..64).for_each(|id| actor.submit(id, Request { prompt: vec![5, 6, 7], key: id, decoding: decoding.clone() }));
         let ended = (0..26).flat_map(|_| actor.step().unwrap());
         assert_eq!(Vec::from_iter(ended.map(|(_, answer)| answer.unwrap().output_tokens)), [26; 64]);
     }

@@ -13,12 +13,19 @@ fn next_token(sequence: &[u32]) -> u32 {
     hasher.finish() as u32 % 1000
 }
 
-fn alone(prompt: &[u32], tokens: usize) -> Vec<u32> {
-    let mut sequence = prompt.to_vec();
-    for _ in 0..tokens {
-        sequence.push(next_token(&sequence));
+/// Some tokens force a run of others after them, as far as an answer of `len` tokens has room.
+fn force(output: &mut Vec<u32>, len: usize) {
+    let last = output[output.len() - 1];
+    output.resize(len.min(output.len() + if last < 200 { last as usize % 20 } else { 0 }), last + 1000);
+}
+
+fn alone(prompt: &[u32], len: usize) -> Vec<u32> {
+    let mut output = Vec::new();
+    while output.len() < len {
+        output.push(next_token(&[prompt, &output].concat()));
+        force(&mut output, len);
     }
-    sequence.split_off(prompt.len())
+    output
 }
 
 /// What the step's token `query` sees in `cache`, which holds each slot's position and token.
@@ -51,7 +58,7 @@ fn run(rows: &[(Vec<u32>, usize)], pages: usize, max_rows: usize, max_tokens: us
     let (mut arriving, mut done) = (rows.iter().enumerate(), vec![false; rows.len()]);
     while done.contains(&false) {
         for (id, (prompt, _)) in arriving.by_ref().take(arrivals) {
-            scheduler.push(Row::new(id as u64, 0, prompt.as_slice().into()));
+            scheduler.push(Row::new(id as u64, 0, prompt.as_slice().into(), Decoding::greedy(0).into()));
         }
         let outputs = scheduler.plan(&mut batch).count();
         assert!((1..=max_tokens).contains(&batch.tokens.len()) && outputs <= max_rows);
@@ -62,7 +69,12 @@ fn run(rows: &[(Vec<u32>, usize)], pages: usize, max_rows: usize, max_tokens: us
         }
         let seen = Vec::from_iter((0..batch.tokens.len()).map(|query| visible(&batch, &cache, query)));
         let tokens = Vec::from_iter(batch.outputs.iter().map(|&output| next_token(&seen[output as usize])));
-        for (row, ()) in scheduler.advance(&tokens, |row| (row.output.len() == rows[row.id as usize].1).then_some(())) {
+        let end = |row: &mut Row| {
+            let len = rows[row.id as usize].1;
+            force(&mut row.output, len);
+            (row.output.len() == len).then_some(())
+        };
+        for (row, ()) in scheduler.advance(&tokens, end) {
             assert_eq!(row.output, alone(&row.prompt, row.output.len()));
             assert!(!std::mem::replace(&mut done[row.id as usize], true));
         }
@@ -79,9 +91,9 @@ fn prompt(runs: &[(usize, u32)]) -> Vec<u32> {
 
 #[test]
 fn every_level_of_a_shared_prefix_is_computed_once() {
-    let rows = Vec::from_iter((0..60).map(|i| (prompt(&[(257, 0), (7, 1 + i % 3), (20, 10 + i)]), 5)));
+    let rows = Vec::from_iter((0..60).map(|i| (prompt(&[(257, 0), (7, 1 + i % 3), (20, 10 + i)]), 1)));
     for max_rows in [1, 64] {
-        assert_eq!(run(&rows, 400, max_rows, 100, 60).computed, 257 + 3 * 7 + 60 * (20 + 4));
+        assert_eq!(run(&rows, 400, max_rows, 100, 60).computed, 257 + 3 * 7 + 60 * 20);
     }
 }
 
