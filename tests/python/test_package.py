@@ -1,5 +1,7 @@
 """What a user of the package meets around a job: models, the command, signals, errors, progress and display."""
 
+import functools
+import http.server
 import json
 import os
 import signal
@@ -19,6 +21,12 @@ from forebay import _progress, col
 
 CLASSIFIER, LLM = CHECKPOINTS / "resnet-basic", CHECKPOINTS / "qwen2"
 SLOW_JOB = f"fb.from_items(range(10**5)).generate('Count from {{item}}', model={str(LLM)!r}, max_tokens=20)"
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path_factory, monkeypatch):
+    """A job with no output keeps its journal in the user's cache."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
 
 
 def python(*arguments, **options):
@@ -145,15 +153,14 @@ except KeyboardInterrupt:
 
 
 def test_other_threads_run_while_the_engine_works(tmp_path):
-    # Opening a pipe blocks until it has a writer, and the writer here needs the GIL.
-    os.mkfifo(tmp_path / "stats.json")
-    figures = fb.from_items([1]).write_csv(tmp_path / "a.csv")
-    rows = fb.from_items([{"label": "a", "score": 1.0}])
-    text = json.dumps(figures, default=vars)
-    writer = threading.Timer(0.2, (tmp_path / "stats.json").write_text, [text])
-    writer.daemon = True
-    writer.start()
-    assert rows.report(stats=tmp_path / "stats.json").rows == 1
+    (tmp_path / "a.csv").write_text("a\n1\n")
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            assert fb.read_csv(f"http://127.0.0.1:{server.server_port}/a.csv").take_all() == [{"a": 1}]
+        finally:
+            server.shutdown()
 
 
 def test_leaving_a_loop_or_the_program_stops_the_job(tmp_path):
