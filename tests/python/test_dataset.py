@@ -48,7 +48,7 @@ def ds(frame):
         lambda d: d["n"].where(d["n"] != 0, 100),
         lambda d: "<" + d["Shop name"].str.strip().str.upper().str.slice(0, -1).str.replace(".", "!"),
         lambda d: d["Shop name"].str.len(),
-        lambda d: d["t"] > datetime.datetime(2024, 2, 1),  # noqa: DTZ001
+        lambda d: d["t"] > datetime.datetime(2024, 2, 1),
         lambda d: d["t"] <= np.datetime64("2024-02-01T10:00"),
         lambda d: d["t"] + pd.Timedelta("36h"),
         lambda d: d["t"].dt.strftime("%d/%m/%Y"),
@@ -102,7 +102,7 @@ def test_a_string_is_sql_in_with_column_and_text_everywhere_else():
         (lambda ds: ds[(ds["n"] > 0) and (ds["x"] > 0)], "use &"),
         (lambda ds: ds[ds["t"].dt.year == 2024], "parentheses"),
         (lambda ds: ds[(ds["t"].dt.year == 2024) & (ds["n"] > 0)], "parentheses"),
-        (lambda ds: ds[ds["x"] == None], "is_null"),  # noqa: E711
+        (lambda ds: ds[ds["x"] == None], "is_null"),
         (lambda ds: ds.__setitem__("y", [1, 2]), "neither an expression nor a constant"),
         (lambda ds: ds.sort_values("n"), "use sort"),
         (lambda ds: ds["n"].isin([1]), "use is_in"),
