@@ -38,6 +38,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(job::resources, module)?)?;
     module.add_function(wrap_pyfunction!(steps::step, module)?)?;
     module.add_function(wrap_pyfunction!(values::parse, module)?)?;
+    module.add_function(wrap_pyfunction!(values::read_json_schema, module)?)?;
     module.add_function(wrap_pyfunction!(values::read_prompt, module)?)?;
     Ok(())
 }

@@ -81,3 +81,8 @@ pub(crate) fn parse(name: &str, text: &str) -> PyResult<String> {
 pub(crate) fn read_prompt(py: Python<'_>, path: PathBuf) -> PyResult<String> {
     Generate::read_prompt(&path).map_err(|error| exception(py, error))
 }
+
+#[pyfunction]
+pub(crate) fn read_json_schema(py: Python<'_>, path: PathBuf) -> PyResult<String> {
+    Generate::read_json_schema(&path).map(|schema| schema.to_string()).map_err(|error| exception(py, error))
+}
