@@ -120,6 +120,12 @@ pub trait Backend: Send + Sync + Sized + 'static {
     /// The rows of `table` that `tokens` name.
     fn embed(&mut self, table: &Self::Table, tokens: &Self::Indices, out: &mut Self::Matrix) -> Result<()>;
 
+    /// Adds to `sum` the rows of `table` that `tokens` name.
+    fn embed_add(&mut self, table: &Self::Table, tokens: &Self::Indices, sum: &mut Self::Matrix) -> Result<()>;
+
+    /// The mean of each run of rows. A run starts where the one before it ends, and none is empty.
+    fn mean_rows(&mut self, x: &Self::Matrix, ends: &Self::Indices, out: &mut Self::Matrix) -> Result<()>;
+
     /// The rows of `x` that `rows` name.
     fn select_rows(&mut self, x: &Self::Matrix, rows: &Self::Indices, out: &mut Self::Matrix) -> Result<()>;
 

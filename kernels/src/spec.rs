@@ -45,6 +45,10 @@ pub enum Activation {
     Relu,
     /// The exact GELU, by the error function.
     Gelu,
+    /// GELU's tanh form, which is within 0.0005 of the exact one.
+    TanhGelu,
+    /// `x * sigmoid(1.702 * x)`.
+    QuickGelu,
     /// `silu(gate) * up`. The first half of the layer's outputs are the gates, so the result is half as wide.
     SwiGlu,
 }
@@ -149,6 +153,8 @@ pub enum Workload {
     Convolutions,
     /// A transformer over an image's patches.
     Encoder(Heads),
+    /// A transformer over texts of mixed lengths.
+    TextEncoder(Heads),
     /// A transformer with a paged cache.
     Decoder(Heads),
 }

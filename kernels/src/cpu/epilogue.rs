@@ -3,7 +3,7 @@
 use super::buffer::Disjoint;
 use super::pack::Packed;
 use super::product::{Finished, Rows, Sink, multiply};
-use super::simd::{Element, Lanes, gelu, silu, vectorized};
+use super::simd::{Element, Lanes, gelu, quick_gelu, silu, tanh_gelu, vectorized};
 use super::team::Team;
 use crate::Activation;
 
@@ -61,6 +61,8 @@ pub(super) fn multiply_into<S: Lanes, E: Element>(
         Activation::None => finish_with!(S::PANEL, Activation::None),
         Activation::Relu => finish_with!(S::PANEL, Activation::Relu),
         Activation::Gelu => finish_with!(S::PANEL, Activation::Gelu),
+        Activation::TanhGelu => finish_with!(S::PANEL, Activation::TanhGelu),
+        Activation::QuickGelu => finish_with!(S::PANEL, Activation::QuickGelu),
         Activation::SwiGlu => finish_with!(S::PANEL / 2, Activation::SwiGlu),
     }
 }
@@ -93,6 +95,8 @@ fn finish<S: Lanes, E: Element>(
                 match activation {
                     Activation::Relu => s.max(s.zero(), sum),
                     Activation::Gelu => gelu(s, sum),
+                    Activation::TanhGelu => tanh_gelu(s, sum),
+                    Activation::QuickGelu => quick_gelu(s, sum),
                     _ => sum,
                 }
             };

@@ -110,7 +110,7 @@ impl Maps {
 }
 
 #[inline(always)]
-fn add_scaled<S: Lanes, E: Element>(s: S, x: &[E], scale: f32, sum: &mut [f32]) {
+pub(super) fn add_scaled<S: Lanes, E: Element>(s: S, x: &[E], scale: f32, sum: &mut [f32]) {
     for (sum, x) in sum[..x.len()].chunks_mut(S::LANES).zip(x.chunks(S::LANES)) {
         s.store(sum, s.mul_add(s.load(x), s.splat(scale), s.load(sum)));
     }

@@ -39,7 +39,7 @@ use self::buffer::Buffer;
 use self::cache::{Cache, MAX_HEAD_DIM, Plan, page_len};
 use self::conv::Conv;
 use self::linear::Linear;
-use self::maps::{Maps, Shape};
+use self::maps::{Maps, Shape, add_scaled};
 use self::norm::Norm;
 pub use self::simd::Simd;
 use self::simd::{Lanes, dispatch, vectorized};
@@ -250,6 +250,29 @@ impl Backend for Cpu {
         let rows = out.reshape(tokens.len(), table.width()).chunks_exact_mut(table.width());
         dispatch!(self.simd, s => vectorized!(s, for (row, &token) in rows.zip(tokens) {
             table.copy_row(s, token as usize, row);
+        }));
+        Ok(())
+    }
+
+    fn embed_add(&mut self, table: &Table, tokens: &Vec<u32>, sum: &mut Matrix) -> Result<()> {
+        assert_eq!((sum.rows, sum.width), (tokens.len(), table.width()));
+        let rows = sum.reshape(tokens.len(), table.width()).chunks_exact_mut(table.width());
+        let entry = self.logits.reshape(1, table.width());
+        dispatch!(self.simd, s => vectorized!(s, for (row, &token) in rows.zip(tokens) {
+            table.copy_row(s, token as usize, entry);
+            add_scaled(s, entry, 1.0, row);
+        }));
+        Ok(())
+    }
+
+    fn mean_rows(&mut self, x: &Matrix, ends: &Vec<u32>, out: &mut Matrix) -> Result<()> {
+        let (means, mut start) = (out.reshape(ends.len(), x.width), 0);
+        means.fill(0.0);
+        dispatch!(self.simd, s => vectorized!(s, for (mean, &end) in means.chunks_exact_mut(x.width).zip(ends) {
+            for row in start..end {
+                add_scaled(s, &x.values()[row as usize * x.width..][..x.width], ((end - start) as f32).recip(), mean);
+            }
+            start = end;
         }));
         Ok(())
     }

@@ -67,6 +67,7 @@ impl<'a, B: Backend> Probe<'a, B> {
         match workload {
             Workload::Convolutions => probe.maps()?,
             Workload::Encoder(heads) => probe.maps().and_then(|()| probe.attention(heads))?,
+            Workload::TextEncoder(heads) => probe.texts(heads)?,
             Workload::Decoder(heads) => probe.paged_attention(heads)?,
         }
         probe.choices()?;
@@ -122,6 +123,8 @@ impl<'a, B: Backend> Probe<'a, B> {
             ("linear", true, Activation::None),
             ("linear with ReLU", true, Activation::Relu),
             ("linear with GELU", true, Activation::Gelu),
+            ("linear with tanh GELU", true, Activation::TanhGelu),
+            ("linear with quick GELU", true, Activation::QuickGelu),
             ("linear with SwiGLU", false, Activation::SwiGlu),
         ] {
             let layer = self.linear(96, has_bias, activation)?;
@@ -186,6 +189,21 @@ impl<'a, B: Backend> Probe<'a, B> {
         self.keep_matrix("attention", |backend, out| {
             qkv.fresh(backend).and_then(|qkv| backend.attention(qkv, heads, &[ROWS / 2; 2], out))
         })
+    }
+
+    fn texts(&mut self, heads: Heads) -> Result<()> {
+        self.attention(heads)?;
+        let (mut qkv, added, mut ends) =
+            (self.input(heads.qkv_width())?, self.input(heads.qkv_width())?, B::Indices::default());
+        self.keep_matrix("attention of mixed lengths", |backend, out| {
+            qkv.fresh(backend).and_then(|qkv| backend.attention(qkv, heads, &[5, 1, ROWS - 6], out))
+        })?;
+        self.keep("embed_add", |backend| {
+            let sum = qkv.fresh(backend)?;
+            backend.embed_add(&added.table, &added.rows, sum).and_then(|()| backend.read(sum))
+        })?;
+        self.backend.load_indices(&[5, 6, ROWS as u32], &mut ends)?;
+        self.keep_matrix("mean_rows", |backend, out| qkv.fresh(backend).and_then(|x| backend.mean_rows(x, &ends, out)))
     }
 
     /// A prefix of 18 tokens on pages 3 and 0, and two rows that continue it on pages 2 and 1.

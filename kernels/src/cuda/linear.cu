@@ -18,3 +18,11 @@ KERNEL(gelu, T* x, int parts) {
     EACH(i, V) values.at[i] *= 0.5f + 0.5f * erff(values.at[i] * 0.70710678f);
     store(part, values);
 }
+
+KERNEL(quick_gelu, T* x, int parts) {
+    if (thread_number() >= parts) return;
+    T* part = x + long(thread_number()) * V;
+    Floats<V> values = load<V>(part);
+    EACH(i, V) values.at[i] = __fdividef(values.at[i], 1.0f + __expf(-1.702f * values.at[i]));
+    store(part, values);
+}

@@ -52,15 +52,17 @@ impl Linear {
             Activation::Relu => Finish::Relu,
             // The library's GELU is off by less than bfloat16 rounds to, but by more than a float does.
             Activation::Gelu if queue.element == Element::Bf16 => Finish::Gelu,
+            Activation::TanhGelu => Finish::Gelu,
             _ => Finish::None,
         };
         self.multiply(queue, rows, finish, [x.data.start(), None, out.data.start()])?;
-        if self.activation == Activation::Gelu && finish == Finish::None {
-            let kernel = queue.kernel("gelu", width);
-            let parts = rows * width / kernel.vector;
-            queue.launch(kernel, parts, values![&out.data, parts])?;
-        }
-        Ok(())
+        let kernel = match self.activation {
+            Activation::Gelu if finish == Finish::None => queue.kernel("gelu", width),
+            Activation::QuickGelu => queue.kernel("quick_gelu", width),
+            _ => return Ok(()),
+        };
+        let parts = rows * width / kernel.vector;
+        queue.launch(kernel, parts, values![&out.data, parts])
     }
 
     pub(super) fn add_to(&self, queue: &mut Queue, x: &Matrix, sum: &mut Matrix) -> Result<()> {

@@ -239,6 +239,14 @@ impl Backend for Cuda {
         table::gather(self.queue(), table, tokens, out)
     }
 
+    fn embed_add(&mut self, table: &Matrix, tokens: &Indices, sum: &mut Matrix) -> Result<()> {
+        table::add(self.queue(), table, tokens, sum)
+    }
+
+    fn mean_rows(&mut self, x: &Matrix, ends: &Indices, out: &mut Matrix) -> Result<()> {
+        table::means(self.queue(), x, ends, out)
+    }
+
     fn select_rows(&mut self, x: &Matrix, rows: &Indices, out: &mut Matrix) -> Result<()> {
         table::gather(self.queue(), x, rows, out)
     }

@@ -1,4 +1,4 @@
-//! Embedding tables, and rows copied by number.
+//! Embedding tables, and rows copied, added or averaged by number.
 
 use super::buffer::{Buffer, Count, Maps, Matrix};
 use super::queue::{Queue, values};
@@ -25,6 +25,20 @@ pub(super) fn gather(queue: &mut Queue, table: &Matrix, rows: &Indices, out: &mu
     let (count, width) = (rows.count.padded, table.width);
     queue.shape_matrix(out, rows.count, width)?;
     queue.launch_over("gather_rows", count * width, width, values![&table.data, &rows.data, &out.data, count, width])
+}
+
+pub(super) fn add(queue: &mut Queue, table: &Matrix, rows: &Indices, sum: &mut Matrix) -> Result<()> {
+    assert!(rows.largest < table.rows.real, "row numbers lie within their table");
+    assert_eq!((rows.count.real, table.width), (sum.rows.real, sum.width), "a sum fits its rows");
+    let (count, width) = (rows.count.padded.min(sum.rows.padded), table.width);
+    queue.launch_over("add_rows", count * width, width, values![&table.data, &rows.data, &sum.data, count, width])
+}
+
+pub(super) fn means(queue: &mut Queue, x: &Matrix, ends: &Indices, out: &mut Matrix) -> Result<()> {
+    assert!(ends.largest <= x.rows.real, "runs lie within their matrix");
+    let (count, width) = (ends.count.padded, x.width);
+    queue.shape_matrix(out, ends.count, width)?;
+    queue.launch_over("mean_rows", count * width, width, values![&x.data, &ends.data, &out.data, count, width])
 }
 
 pub(super) fn patch_tokens(queue: &mut Queue, patches: &Maps, positions: &Matrix, out: &mut Matrix) -> Result<()> {

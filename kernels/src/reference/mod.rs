@@ -81,6 +81,8 @@ impl Linear {
             Activation::None => Ok(y),
             Activation::Relu => y.relu(),
             Activation::Gelu => y.gelu_erf(),
+            Activation::TanhGelu => y.gelu(),
+            Activation::QuickGelu => (y * 1.702)?.silu()? / 1.702,
             Activation::SwiGlu => {
                 let halves = y.chunk(2, 1)?;
                 halves[0].silu()? * &halves[1]
@@ -199,6 +201,16 @@ impl Backend for Reference {
 
     fn embed(&mut self, table: &Tensor, tokens: &Slot, out: &mut Slot) -> Result<()> {
         out.set(table.index_select(tokens.get(), 0))
+    }
+
+    fn embed_add(&mut self, table: &Tensor, tokens: &Slot, sum: &mut Slot) -> Result<()> {
+        sum.set(sum.get() + table.index_select(tokens.get(), 0)?)
+    }
+
+    fn mean_rows(&mut self, x: &Slot, ends: &Slot, out: &mut Slot) -> Result<()> {
+        let (x, edges) = (x.get().to_dtype(DType::F32)?, [vec![0], ends.get().to_vec1::<u32>()?].concat());
+        let means = edges.windows(2).map(|run| x.narrow(0, run[0] as usize, (run[1] - run[0]) as usize)?.mean(0));
+        out.set(Tensor::stack(&means.collect::<candle_core::Result<Vec<_>>>()?, 0)?.to_dtype(self.dtype))
     }
 
     fn select_rows(&mut self, x: &Slot, rows: &Slot, out: &mut Slot) -> Result<()> {

@@ -120,6 +120,8 @@ impl<B: Backend> Bench<B> {
                 (Activation::Relu, DType::F32),
                 (Activation::Gelu, DType::F32),
                 (Activation::SwiGlu, DType::BF16),
+                (Activation::TanhGelu, DType::F32),
+                (Activation::QuickGelu, DType::F32),
             ] {
                 let name = format!("{rows} x {inputs} x {outputs}, {activation:?}");
                 let width = if activation == Activation::SwiGlu { 2 * outputs } else { outputs };
@@ -198,6 +200,12 @@ impl<B: Backend> Bench<B> {
             let chosen = self.indices([rows - 1, 0, rows / 2, 0].into_iter())?;
             self.backend.select_rows(&x, &chosen, &mut out)?;
             self.keep(format!("select_rows {rows} x {width}"), &out)?;
+            let table = self.backend.pack_table(&values.to_dtype(DType::BF16)?)?;
+            self.backend.embed_add(&table, &chosen, &mut out)?;
+            self.keep(format!("embed_add {rows} x {width}"), &out)?;
+            let ends = self.indices([1, 3, 20, 53, 70].into_iter().filter(|&end| end < rows).chain([rows]))?;
+            self.backend.mean_rows(&x, &ends, &mut out)?;
+            self.keep(format!("mean_rows {rows} x {width}"), &out)?;
         }
         Ok(())
     }

@@ -14,7 +14,8 @@ use crate::compare;
 
 const PRECISIONS: [Precision; 2] = [Precision::F32, Precision::Bf16];
 const HEADS: Heads = Heads { query: 4, key_value: 2, dim: 16 };
-const WORKLOADS: [Workload; 3] = [Workload::Convolutions, Workload::Encoder(HEADS), Workload::Decoder(HEADS)];
+const WORKLOADS: [Workload; 4] =
+    [Workload::Convolutions, Workload::Encoder(HEADS), Workload::Decoder(HEADS), Workload::TextEncoder(HEADS)];
 
 fn reference() -> Reference {
     Reference::new(Device::Cpu, Precision::F32).unwrap()
@@ -63,6 +64,7 @@ fn the_start_up_check_names_the_op_that_is_wrong() {
         ("max_pool", WORKLOADS[0], "max_pool"),
         ("forbid", WORKLOADS[2], "the ids of choose with masks"),
         ("log_probability", WORKLOADS[2], "the scores of choose"),
+        ("mean_rows", WORKLOADS[3], "mean_rows"),
         ("gather_span", WORKLOADS[2], "paged_attention"),
     ] {
         let Some(gpu) = Shim::new() else { return };

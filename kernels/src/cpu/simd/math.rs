@@ -44,9 +44,28 @@ pub(in crate::cpu) fn gelu<S: Lanes>(s: S, x: S::V) -> S::V {
     s.sub(s.max(s.zero(), x), s.mul(size, exp2(s, log)))
 }
 
+/// `x * sigmoid(2u)`, which is `x * (1 + tanh(u)) / 2`, for `u = √(2 / π) * (x + 0.044715 * x³)`.
+#[inline(always)]
+pub(in crate::cpu) fn tanh_gelu<S: Lanes>(s: S, x: S::V) -> S::V {
+    const SLOPE: f32 = -1.595_769 * LOG2_E;
+    gated(s, x, polynomial(s, s.mul(x, x), [0.044_715 * SLOPE, SLOPE]))
+}
+
+/// `x * sigmoid(1.702 * x)`.
+#[inline(always)]
+pub(in crate::cpu) fn quick_gelu<S: Lanes>(s: S, x: S::V) -> S::V {
+    gated(s, x, s.splat(-1.702 * LOG2_E))
+}
+
 /// `x * sigmoid(x)`.
 #[inline(always)]
 pub(in crate::cpu) fn silu<S: Lanes>(s: S, x: S::V) -> S::V {
-    let exponent = s.min(s.splat(127.0), s.mul(x, s.splat(-LOG2_E)));
+    gated(s, x, s.splat(-LOG2_E))
+}
+
+/// `x / (1 + 2^(slope * x))`.
+#[inline(always)]
+fn gated<S: Lanes>(s: S, x: S::V, slope: S::V) -> S::V {
+    let exponent = s.min(s.splat(127.0), s.mul(x, slope));
     s.div(x, s.add(s.splat(1.0), exp2(s, exponent)))
 }

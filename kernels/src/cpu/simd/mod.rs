@@ -18,7 +18,7 @@ use half::bf16;
 use serde::{Deserialize, Serialize};
 
 pub(super) use element::Element;
-pub(super) use math::{exp2, gelu, rough_exp2, silu};
+pub(super) use math::{exp2, gelu, quick_gelu, rough_exp2, silu, tanh_gelu};
 
 /// The most lanes that any vector has.
 pub(super) const MAX_LANES: usize = 16;
