@@ -1,15 +1,16 @@
 //! The models of forebay: from pixels or text to answers.
 //!
-//! [`ModelFiles`] finds a model. A [`Classifier`] or a [`Generator`] loads it onto the device of a [`Runtime`], once,
-//! and hands out actors that share its weights. [`Preprocessor`] and [`Prompter`] turn rows into their input on any
-//! thread. Nothing here knows about tables.
+//! [`ModelFiles`] finds a model. An [`ImageModel`], a [`TextEmbedder`] or a [`Generator`] loads it onto the device of a
+//! [`Runtime`], once, and hands out actors that share its weights. [`Preprocessor`], [`SentenceTokenizer`] and
+//! [`Prompter`] turn rows into their input on any thread. Nothing here knows about tables.
 
 mod arch;
-mod classifier;
+mod embed;
 mod error;
 mod generate;
 pub mod hub;
 pub mod image;
+mod image_model;
 mod random;
 mod runtime;
 pub mod text;
@@ -17,12 +18,13 @@ mod weights;
 
 pub use forebay_kernels::{Precision, Scored, Simd};
 
-pub use self::classifier::{Classifier, ClassifierActor};
+pub use self::embed::{Examples, Fitted, Head, TextActor, TextEmbedder, image_width};
 pub use self::error::{BadRow, Error, Result};
 pub use self::generate::{
     Answer, Capacity, Constraint, Constraints, Decoding, Finish, Generator, GeneratorActor, Request,
 };
-pub use self::hub::{Download, ModelFiles};
+pub use self::hub::{Download, ModelFiles, Pin};
 pub use self::image::{Fidelity, Offload, Photo, Pixels, Preprocessor};
+pub use self::image_model::{ImageActor, ImageModel};
 pub use self::runtime::{BackendKind, Device, DeviceChoice, Runtime};
-pub use self::text::{Chat, Conversations, Piece, Prompter, Role, Tokenizer};
+pub use self::text::{Chat, Conversations, Piece, Prompter, Role, Sentence, SentenceTokenizer, Tokenizer};

@@ -12,6 +12,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::arch::encoder_config::Family;
 use crate::arch::resnet::Naming;
 use crate::{Error, ModelFiles, Result};
 
@@ -19,7 +20,8 @@ use crate::{Error, ModelFiles, Result};
 pub(crate) const PREFIX: &str = "random:";
 
 /// The architectures that need no folder.
-const NAMES: &str = "resnet-50, vit-b16, smollm2-135m, smollm2-1.7b, qwen3-8b";
+const NAMES: &str =
+    "resnet-50, vit-b16, siglip-b16, clip-b32, dinov2-s14, minilm-l6, bert-base, smollm2-135m, smollm2-1.7b, qwen3-8b";
 
 /// The text of each file of one of [`NAMES`], or none for a folder.
 pub(crate) fn files(name: &str) -> Result<HashMap<&'static str, String>> {
@@ -36,6 +38,14 @@ pub(crate) fn files(name: &str) -> Result<HashMap<&'static str, String>> {
         let preprocessor = json!({ "image_processor_type": processor, "size": size, "resample": filter });
         vec![("config.json", config), ("preprocessor_config.json", preprocessor)]
     };
+    let encoder = |config: Value, limit: usize| {
+        let settings = json!({ "model_max_length": limit, "pad_token": "!" });
+        vec![("config.json", config), ("tokenizer.json", tokenizer(30_522)), ("tokenizer_config.json", settings)]
+    };
+    let paired = |family: &str, processor: &str| {
+        let preprocessor = ("preprocessor_config.json", json!({ "image_processor_type": processor }));
+        [encoder(json!({ "model_type": family }), 77), vec![preprocessor]].concat()
+    };
     let files = match name {
         "resnet-50" => {
             let config = json!({ "model_type": "resnet", "num_classes": 1000 });
@@ -45,6 +55,18 @@ pub(crate) fn files(name: &str) -> Result<HashMap<&'static str, String>> {
             let config = json!({ "model_type": "vit", "num_classes": 1000 });
             image(config, "ViTImageProcessor", json!({ "height": 224, "width": 224 }), 2)
         }
+        "siglip-b16" => paired("siglip", "SiglipImageProcessor"),
+        "clip-b32" => paired("clip", "CLIPImageProcessor"),
+        "dinov2-s14" => {
+            let config = json!({ "model_type": "dinov2", "hidden_size": 384, "num_attention_heads": 6 });
+            image(config, "BitImageProcessor", json!({ "shortest_edge": 256 }), 3)
+        }
+        "minilm-l6" => {
+            let config =
+                json!({ "model_type": "bert", "hidden_size": 384, "intermediate_size": 1536, "num_hidden_layers": 6 });
+            encoder(config, 256)
+        }
+        "bert-base" => encoder(json!({ "model_type": "bert" }), 512),
         "smollm2-135m" => decoder("llama", [30, 576, 1536, 9, 3, 49_152]),
         "smollm2-1.7b" => decoder("llama", [24, 2048, 8192, 32, 32, 49_152]),
         "qwen3-8b" => decoder("qwen3", [36, 4096, 12_288, 32, 8, 151_936]),
@@ -115,7 +137,7 @@ impl RandomWeights {
         match self.family.as_str() {
             "resnet" => self.outputs.contains_key(name) || name.ends_with(".bias"),
             "qwen2" => ["q_proj.bias", "k_proj.bias", "v_proj.bias"].iter().any(|bias| name.ends_with(bias)),
-            family => family == "vit",
+            family => Family::of(family).is_some(),
         }
     }
 
@@ -128,7 +150,7 @@ impl RandomWeights {
         if shape.len() == 1 && (name.ends_with("weight") || name.ends_with("running_var")) {
             return Ok(Tensor::ones(shape, DType::BF16, &Device::Cpu)?);
         }
-        let size = if shape.len() == 1 { 0.02 } else { (3.0 / shape[1..].iter().product::<usize>() as f32).sqrt() };
+        let size = if shape.len() <= 1 { 0.02 } else { (3.0 / shape[1..].iter().product::<usize>() as f32).sqrt() };
         let levels: [bf16; 256] = std::array::from_fn(|level| bf16::from_f32((level as f32 / 127.5 - 1.0) * size));
         let (mut values, mut state) = (vec![bf16::ZERO; shape.iter().product()], xxh3_64(name.as_bytes()) | 1);
         for eight in values.chunks_mut(8) {

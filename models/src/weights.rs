@@ -97,8 +97,12 @@ impl Weights {
         width: usize,
         epsilon: f32,
     ) -> Result<B::Norm> {
-        let bias = (kind == NormKind::Layer).then(|| self.get(&format!("{name}.bias"), &[width])).transpose()?;
-        Ok(backend.pack_norm(kind, &self.get(&format!("{name}.weight"), &[width])?, bias.as_ref(), epsilon)?)
+        // The first BERT checkpoints have TensorFlow's names.
+        let is_old = !self.has(&format!("{name}.weight")) && self.has(&format!("{name}.gamma"));
+        let [weight, bias] =
+            if is_old { ["gamma", "beta"] } else { ["weight", "bias"] }.map(|part| format!("{name}.{part}"));
+        let bias = (kind == NormKind::Layer).then(|| self.get(&bias, &[width])).transpose()?;
+        Ok(backend.pack_norm(kind, &self.get(&weight, &[width])?, bias.as_ref(), epsilon)?)
     }
 
     pub(crate) fn invalid(&self, reason: String) -> Error {

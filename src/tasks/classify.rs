@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Float32Array, Int64Array, ListArray, StringArray, StructArray};
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema};
-use forebay_models::{Classifier, Offload, Photo, Scored};
+use forebay_models::{ImageModel, Offload, Photo, Scored};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -59,7 +59,7 @@ impl Model for Classify {
 
     fn load(&self, loading: Loading<'_>) -> Result<Loaded> {
         let placement = Placement::new(&self.model, &self.options, &loading)?;
-        let classifiers = placement.on_each_device(|runtime| Ok(Classifier::load(&placement.files, runtime)?))?;
+        let classifiers = placement.on_each_device(|runtime| Ok(ImageModel::load(&placement.files, runtime)?))?;
         let labels = classifiers[0].labels().to_vec();
         let top_k = self.top_k.min(labels.len());
 
@@ -78,7 +78,7 @@ impl Model for Classify {
             }
         }
         // While the GPUs keep up, that is about half of each batch. Once rows queue for them, it is a smaller share.
-        let offload = Offload::new(if classifiers.iter().all(Classifier::decodes_jpeg) { in_flight / 2 } else { 0 });
+        let offload = Offload::new(if classifiers.iter().all(ImageModel::decodes_jpeg) { in_flight / 2 } else { 0 });
         let photos = Photos::new(classifiers[0].preprocessor().clone(), placement.precision(), offload);
         let task = Labelling { photos, labels, top_k, lists_guesses: self.top_k > 1 };
         placement.pool(task, actors, json!({ "task": "classify", "top_k": top_k }))

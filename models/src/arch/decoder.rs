@@ -4,7 +4,7 @@ use forebay_kernels::{Activation, Backend, Choice, Chosen, NormKind, Step, Workl
 use rayon::prelude::*;
 
 use super::decoder_config::Config;
-use super::transformer::{Block, Buffers, Transformer};
+use super::transformer::{Block, Buffers, Transformer, Wanted};
 use crate::weights::Weights;
 use crate::{Error, ModelFiles, Result};
 
@@ -81,7 +81,7 @@ impl<B: Backend> Decoder<B> {
             (0..config.layers).into_par_iter().map(layer).collect::<Result<(Vec<_>, Vec<_>)>>()
         });
         let ((embed_tokens, lm_head), (blocks, qk_norms)) = (vocabulary?, layers?);
-        let layers = Transformer { blocks, norm: norm("model.norm", width)? };
+        let layers = Transformer { blocks, norm: norm("model.norm", width)?, keeps_normed: false };
         Ok(Self { config, embed_tokens, layers, qk_norms, lm_head })
     }
 
@@ -131,7 +131,8 @@ impl<B: Backend> Decoder<B> {
             backend.load_indices(&batch.outputs, &mut buffers.wanted)?;
         }
         backend.embed(&self.embed_tokens, tokens, &mut buffers.x)?;
-        self.layers.forward(backend, buffers, !picks.is_empty(), |backend, layer, qkv, out| {
+        let wanted = if picks.is_empty() { Wanted::None } else { Wanted::Listed };
+        self.layers.forward(backend, buffers, wanted, |backend, layer, qkv, out| {
             backend.paged_attention(
                 qkv,
                 self.config.heads,

@@ -2,7 +2,10 @@
 
 pub(crate) mod decoder;
 mod decoder_config;
+mod encoder;
+pub(crate) mod encoder_config;
 pub(crate) mod resnet;
+pub(crate) mod text_encoder;
 mod transformer;
 pub(crate) mod vit;
 
@@ -10,7 +13,7 @@ use forebay_kernels::{Backend, Workload};
 
 use crate::Result;
 
-/// A network from normalised pixels to one logit for each label.
+/// A network from normalised pixels to one row for each image: its logits, or its embedding.
 pub(crate) trait ImageNetwork<B: Backend>: Send + Sync + 'static {
     /// One actor's activations.
     type Buffers: Default + Send;
@@ -23,7 +26,7 @@ pub(crate) trait ImageNetwork<B: Backend>: Send + Sync + 'static {
         images: &B::Maps,
         count: usize,
         buffers: &mut Self::Buffers,
-        logits: &mut B::Matrix,
+        out: &mut B::Matrix,
     ) -> Result<()>;
 }
 

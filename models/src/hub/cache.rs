@@ -5,6 +5,7 @@
 //!                     snapshots/COMMIT/FILE   a link to a blob
 //!                     refs/REVISION           the commit that a branch or tag named when last fetched
 //!                     trees/COMMIT.json       the commit's files, if Python has listed them
+//!                     .no_exist/COMMIT/FILE   empty, if the commit is known to lack the file
 //! .locks/models--OWNER--NAME/ETAG.lock        held by whoever downloads the blob
 //! ```
 
@@ -68,6 +69,19 @@ impl Cache {
         }
         let bytes = fs::read(self.root.join("trees").join(format!("{commit}.json"))).unwrap_or_default();
         serde_json::from_slice::<Tree>(&bytes).map(|tree| tree.files.into_keys().collect()).unwrap_or_default()
+    }
+
+    fn absence(&self, commit: &str, file: &str) -> PathBuf {
+        self.root.join(".no_exist").join(commit).join(file)
+    }
+
+    pub(super) fn is_absent(&self, commit: &str, file: &str) -> bool {
+        self.absence(commit, file).exists()
+    }
+
+    pub(super) fn set_absent(&self, commit: &str, file: &str) -> Result<()> {
+        let path = self.absence(commit, file);
+        create_parent(&path).and_then(|()| fs::write(&path, "")).map_err(Error::io(&path))
     }
 
     pub(super) fn blob(&self, etag: &str) -> PathBuf {

@@ -7,7 +7,7 @@ use std::fs;
 
 use super::cache::Cache;
 use super::client::Client;
-use super::files::{SETTINGS_FILES, SHARD_INDEX, WEIGHTS};
+use super::files::{MODULES, SETTINGS_FILES, SHARD_INDEX, WEIGHTS};
 use super::name::{Location, Repo};
 use super::settings::Settings;
 use super::{Download, HubError, ModelFiles, Progress};
@@ -36,8 +36,11 @@ pub(super) fn find(model: &str, wanted: Wanted, settings: &Settings, progress: P
 /// The cached model, or what the cache lacks of it.
 fn cached(model: &str, repo: &Repo, cache: &Cache) -> Result<ModelFiles, String> {
     let commit = cache.commit(&repo.revision).ok_or("the model")?;
-    let known = cache.known_files(&commit);
-    let files = ModelFiles::in_snapshot(model, cache.snapshot(&commit), commit);
+    let mut known = cache.known_files(&commit);
+    let files = ModelFiles::in_snapshot(model, cache.snapshot(&commit), commit.clone());
+    if known.is_empty() && files.lacks_modules() && !cache.is_absent(&commit, MODULES) {
+        known.push(MODULES.into());
+    }
     let skipped = known.into_iter().find(|file| SETTINGS_FILES.contains(&file.as_str()) && !files.has(file));
     match skipped.or_else(|| files.missing().map(String::from)) {
         Some(file) => Err(file),
@@ -68,6 +71,9 @@ fn download(model: &str, repo: &Repo, cache: &Cache, client: &Client, progress: 
         cache.link(&remote.etag, commit, file)
     };
     SETTINGS_FILES.into_iter().filter(|file| listed(file)).try_for_each(fetch)?;
+    if files.lacks_modules() {
+        cache.set_absent(commit, MODULES)?;
+    }
     fetch(if listed(WEIGHTS) { WEIGHTS } else { SHARD_INDEX })?;
     files.weight_names()?.iter().try_for_each(|shard| fetch(shard))?;
     cache.set_commit(&repo.revision, commit)?;

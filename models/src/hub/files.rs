@@ -13,10 +13,11 @@ use super::fetch::{Wanted, find};
 use super::name::is_plain_path;
 use super::settings::Settings;
 use super::{Download, HubError};
+use crate::arch::encoder_config::Family;
 use crate::{Error, Result, random};
 
 /// Every file but the weights that can change a model's answers. A model has only some of them.
-pub(super) const SETTINGS_FILES: [&str; 7] = [
+pub(super) const SETTINGS_FILES: [&str; 11] = [
     "config.json",
     "generation_config.json",
     "preprocessor_config.json",
@@ -24,7 +25,13 @@ pub(super) const SETTINGS_FILES: [&str; 7] = [
     "special_tokens_map.json",
     "chat_template.jinja",
     "tokenizer.json",
+    MODULES,
+    "sentence_bert_config.json",
+    "config_sentence_transformers.json",
+    "1_Pooling/config.json",
 ];
+/// Lists the steps of a sentence-transformers model.
+pub(super) const MODULES: &str = "modules.json";
 pub(super) const WEIGHTS: &str = "model.safetensors";
 pub(super) const SHARD_INDEX: &str = "model.safetensors.index.json";
 
@@ -77,6 +84,10 @@ impl ModelFiles {
     /// The folder that holds the files.
     pub fn folder(&self) -> &Path {
         &self.folder
+    }
+
+    pub(super) fn commit(&self) -> Option<&str> {
+        self.commit.as_deref()
     }
 
     /// Parses a JSON file that the model must have.
@@ -157,6 +168,12 @@ impl ModelFiles {
             Some(shard) => Err(Error::invalid(self.folder.join(SHARD_INDEX), format!("bad shard name \"{shard}\""))),
             None => Ok(shards.into_iter().collect()),
         }
+    }
+
+    /// Whether this is a text encoder without [`MODULES`]. transformers caches one so, whatever the hub has.
+    pub(super) fn lacks_modules(&self) -> bool {
+        let config = || self.json::<serde_json::Value>("config.json").unwrap_or_default();
+        !self.has(MODULES) && config()["model_type"].as_str().and_then(Family::of).is_some_and(Family::is_bert)
     }
 
     /// A part without which no model can run. Python often caches a tokenizer alone, or weights alone.

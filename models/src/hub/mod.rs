@@ -11,12 +11,14 @@ mod files;
 #[cfg(test)]
 mod mock;
 mod name;
+mod pin;
 mod settings;
 #[cfg(test)]
 mod tests;
 
 pub use error::HubError;
 pub use files::ModelFiles;
+pub use pin::Pin;
 
 /// How far the download of one file has come.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -10,6 +10,8 @@ use crate::{ModelFiles, Result};
 const MAX_INPUT_SIDE: u32 = 8192;
 const IMAGENET_MEAN: [f64; 3] = [0.485, 0.456, 0.406];
 const IMAGENET_STD: [f64; 3] = [0.229, 0.224, 0.225];
+const CLIP_MEAN: [f64; 3] = [0.481_454_66, 0.457_827_5, 0.408_210_73];
+const CLIP_STD: [f64; 3] = [0.268_629_54, 0.261_302_58, 0.275_777_11];
 const USUAL_CROP_SHARE: f64 = 0.875;
 /// ConvNeXT's processor stops cropping at this size.
 const CONVNEXT_WARPS_FROM: u32 = 384;
@@ -96,17 +98,25 @@ impl Transformers {
         }
         let class = self.image_processor_type.as_deref().or(self.feature_extractor_type.as_deref());
         let family = class.and_then(|class| class.split("ImageProcessor").next()?.split("FeatureExtractor").next());
+        let is_clip = matches!((family, model_type), (Some("CLIP" | "Bit"), _) | (None, Some("clip" | "dinov2")));
         let geometry = match (family, model_type) {
             (Some("ConvNext"), _) | (None, Some("resnet")) => self.convnext()?,
             (Some("ViT"), _) | (None, Some("vit")) => self.plain(224, Filter::Bilinear, false)?,
+            (Some("Siglip"), _) | (None, Some("siglip")) => self.plain(224, Filter::Bicubic, false)?,
+            _ if is_clip => self.clip()?,
             (Some("DeiT"), _) => self.plain(256, Filter::Bicubic, true)?,
             _ => return Err(format!("the image processor {}", class.or(model_type).unwrap_or("with no name"))),
         };
         let rescale = if self.do_rescale == Some(false) { 1.0 } else { self.rescale_factor.unwrap_or(1.0 / 255.0) };
-        let or_half = |values: Option<PerChannel>| values.map_or([0.5; 3], Into::into);
+        let (mean, std) = if is_clip { (CLIP_MEAN, CLIP_STD) } else { ([0.5; 3], [0.5; 3]) };
         match self.do_normalize {
             Some(false) => preprocessor(geometry, rescale, [0.0; 3], [1.0; 3]),
-            _ => preprocessor(geometry, rescale, or_half(self.image_mean), or_half(self.image_std)),
+            _ => preprocessor(
+                geometry,
+                rescale,
+                self.image_mean.map_or(mean, Into::into),
+                self.image_std.map_or(std, Into::into),
+            ),
         }
     }
 
@@ -129,9 +139,21 @@ impl Transformers {
         Ok(Geometry { resize, crop, centring: Centring::Floor, filter: self.filter(Filter::Bicubic)? })
     }
 
+    /// Here a bare number is the shorter side.
+    fn clip(&self) -> Parsed<Geometry> {
+        let resize = match self.size.unwrap_or(SizeSetting::Side(224)) {
+            SizeSetting::Side(side) => Resize::ShortSide(side),
+            size => size.resize()?,
+        };
+        self.resized(resize, Filter::Bicubic, true)
+    }
+
     /// A resize and perhaps a crop. The arguments are the processor's defaults.
     fn plain(&self, side: u32, filter: Filter, crops: bool) -> Parsed<Geometry> {
-        let resize = self.size.unwrap_or(SizeSetting::Side(side)).resize()?;
+        self.resized(self.size.unwrap_or(SizeSetting::Side(side)).resize()?, filter, crops)
+    }
+
+    fn resized(&self, resize: Resize, filter: Filter, crops: bool) -> Parsed<Geometry> {
         let crop = match resize {
             _ if self.do_center_crop.unwrap_or(crops) => self.crop_size()?,
             Resize::To(size) => size,

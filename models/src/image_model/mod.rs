@@ -1,4 +1,4 @@
-//! Labelling photos: a loaded image model, and the actors that share it.
+//! Labelling and embedding photos: a loaded image model, and the actors that share it.
 
 mod actor;
 
@@ -9,13 +9,13 @@ use forebay_kernels::{Backend, Precision};
 use serde::Deserialize;
 use serde_json::Value;
 
-use self::actor::Actor;
-pub use self::actor::ClassifierActor;
+pub use self::actor::ImageActor;
+use self::actor::{Actor, Output};
 use crate::arch::resnet::{Naming, ResNet, TIMM_NAMES};
 use crate::arch::vit::Vit;
 use crate::arch::{self, ImageNetwork};
 use crate::runtime::with_backend;
-use crate::{Device, ModelFiles, Preprocessor, Result, Runtime};
+use crate::{Device, Error, Head, ModelFiles, Preprocessor, Result, Runtime};
 
 /// The names of the ILSVRC 2012 classes, from ImageNet and WordNet. timm's checkpoints leave them out.
 const IMAGENET_LABELS: &str = include_str!("imagenet-labels.txt");
@@ -26,8 +26,9 @@ const MAX_GPU_BATCH: usize = 256;
 const VALUES_PER_PIXEL: usize = 128;
 
 /// An image model on one device.
-pub struct Classifier {
+pub struct ImageModel {
     labels: Vec<String>,
+    output: Output,
     preprocessor: Preprocessor,
     runtime: Runtime,
     /// Of a device with memory of its own, once the weights are there.
@@ -37,10 +38,10 @@ pub struct Classifier {
 }
 
 /// Makes an actor with a batch size and a number of CPU threads.
-type Spawn = Box<dyn Fn(&Classifier, usize, usize) -> Result<Box<dyn ClassifierActor>> + Send + Sync>;
+type Spawn = Box<dyn Fn(&ImageModel, usize, usize) -> Result<Box<dyn ImageActor>> + Send + Sync>;
 
-impl Classifier {
-    /// Loads the model in `files` onto the runtime's device.
+impl ImageModel {
+    /// Loads the classifier in `files` onto the runtime's device.
     pub fn load(files: &ModelFiles, runtime: &Runtime) -> Result<Self> {
         with_backend!(runtime, backend => Self::load_on(backend, files, runtime))
     }
@@ -58,14 +59,47 @@ impl Classifier {
             return Err(files.unsupported(format!("problem_type {}", config["problem_type"])));
         }
         let labels = files.json::<Labels>("config.json")?.names();
+        let (preprocessor, count) = (Preprocessor::from_files(files)?, labels.len());
+        let model = (labels, Output::Logits, preprocessor.clone());
+        match resnet {
+            Some(naming) => Self::new(ResNet::load(&backend, files, naming, count)?, backend, model, runtime),
+            None => Self::new(Vit::load(&backend, files, &preprocessor.spec(), Some(count))?, backend, model, runtime),
+        }
+    }
+
+    /// Loads the model in `files`, or its image tower, to embed photos. With a `head`, it can label them too.
+    pub fn load_encoder(files: &ModelFiles, head: Option<Head>, runtime: &Runtime) -> Result<Self> {
+        with_backend!(runtime, backend => Self::load_encoder_on(backend, files, head, runtime))
+    }
+
+    /// The same, with `backend` in place of the runtime's own.
+    pub fn load_encoder_on(
+        backend: impl Backend,
+        files: &ModelFiles,
+        head: Option<Head>,
+        runtime: &Runtime,
+    ) -> Result<Self> {
+        let width = crate::image_width(files)?;
+        if let Some(taken) = head.as_ref().map(Head::width).filter(|&taken| taken != width) {
+            let reason = format!("its embeddings are {width} wide, but the head takes {taken}");
+            return Err(Error::invalid(files.folder(), reason));
+        }
+        let labels = head.as_ref().map_or_else(Vec::new, |head| head.labels().into());
         let preprocessor = Preprocessor::from_files(files)?;
+        let network = Vit::load(&backend, files, &preprocessor.spec(), None)?;
+        Self::new(network, backend, (labels, Output::Embedding(head), preprocessor), runtime)
+    }
+
+    fn new<B: Backend>(
+        network: impl ImageNetwork<B>,
+        backend: B,
+        (labels, output, preprocessor): (Vec<String>, Output, Preprocessor),
+        runtime: &Runtime,
+    ) -> Result<Self> {
         // At f32 the answer is to be the model's own, and a GPU's decoder rounds otherwise than Pillow's.
         let decodes_jpeg = runtime.precision != Precision::F32 && backend.decodes_jpeg();
-        let (free_bytes, spawn) = match resnet {
-            Some(naming) => spawner(ResNet::load(&backend, files, naming, labels.len())?, backend)?,
-            None => spawner(Vit::load(&backend, files, &preprocessor.spec(), labels.len())?, backend)?,
-        };
-        Ok(Self { labels, preprocessor, runtime: *runtime, free_bytes, decodes_jpeg, spawn })
+        let (free_bytes, spawn) = spawner(network, backend)?;
+        Ok(Self { labels, output, preprocessor, runtime: *runtime, free_bytes, decodes_jpeg, spawn })
     }
 
     /// The name of each label, by its id.
@@ -99,7 +133,7 @@ impl Classifier {
     }
 
     /// One of the device's `actors` actors.
-    pub fn actor(&self, batch_size: usize, actors: usize) -> Result<Box<dyn ClassifierActor>> {
+    pub fn actor(&self, batch_size: usize, actors: usize) -> Result<Box<dyn ImageActor>> {
         (self.spawn)(self, batch_size, self.runtime.threads(actors))
     }
 }
@@ -130,15 +164,16 @@ impl Labels {
 /// The device's free memory, and what makes actors on it.
 fn spawner<B: Backend, N: ImageNetwork<B>>(network: N, backend: B) -> Result<(Option<usize>, Spawn)> {
     let (network, free_bytes) = (Arc::new(network), backend.free_bytes()?);
-    let spawn = move |classifier: &Classifier, batch_size: usize, threads| {
-        let mut actor = Actor::new(network.clone(), backend.fork(threads)?, classifier.preprocessor.clone())?;
-        if classifier.decodes_jpeg {
+    let spawn = move |model: &ImageModel, batch_size: usize, threads| {
+        let mut actor =
+            Actor::new(network.clone(), backend.fork(threads)?, model.preprocessor.clone(), model.output.clone())?;
+        if model.decodes_jpeg {
             actor.check_decoder()?;
         }
         if free_bytes.is_some() {
             actor.warm_up(batch_size.min(MAX_GPU_BATCH))?;
         }
-        Ok(Box::new(actor) as Box<dyn ClassifierActor>)
+        Ok(Box::new(actor) as Box<dyn ImageActor>)
     };
     Ok((free_bytes, Box::new(spawn)))
 }

@@ -6,11 +6,13 @@
 mod chat;
 mod conversation;
 mod prompter;
+mod sentence;
 mod tokenizer;
 
 pub use chat::{Chat, Role};
 pub use conversation::Conversations;
 pub use prompter::Prompter;
+pub use sentence::{Sentence, SentenceTokenizer};
 pub use tokenizer::Tokenizer;
 
 /// A stretch of a prompt, by who wrote it.

@@ -1,6 +1,6 @@
 //! Scores of the image models, against transformers and timm.
 
-use forebay_models::{BackendKind, Classifier, Fidelity, ModelFiles, Pixels, Scored};
+use forebay_models::{BackendKind, Fidelity, ImageModel, ModelFiles, Pixels, Scored};
 
 use crate::fixtures::{BACKENDS, CLASSIFIERS, checkpoint, on_cpu, photos, published};
 
@@ -9,7 +9,7 @@ const SAME_PIXELS: f32 = 2e-4;
 /// A few of our pixels are a level away from those of the model's own library.
 const OWN_PIXELS: f32 = 5e-3;
 
-fn classify(classifier: &Classifier, images: &[Pixels], batch_size: usize, top_k: usize) -> Vec<Vec<Scored>> {
+fn classify(classifier: &ImageModel, images: &[Pixels], batch_size: usize, top_k: usize) -> Vec<Vec<Scored>> {
     let mut actor = classifier.actor(batch_size, 1).unwrap();
     images.chunks(batch_size).flat_map(|batch| actor.classify(&Vec::from_iter(batch), top_k).unwrap()).collect()
 }
@@ -20,7 +20,7 @@ pub(crate) fn stored_pixels(files: &ModelFiles) -> Vec<Pixels> {
     stacked.chunks(stacked.len() / photos().len()).map(|rgb| Pixels { rgb: rgb.into() }).collect()
 }
 
-pub(crate) fn assert_scores_match(classifier: &Classifier, files: &ModelFiles, batch_size: usize, tolerance: f32) {
+pub(crate) fn assert_scores_match(classifier: &ImageModel, files: &ModelFiles, batch_size: usize, tolerance: f32) {
     let expected: Vec<Vec<f32>> = files.json("expected.json").unwrap();
     assert_eq!(classifier.labels()[..3], ["ant", "bee", "cat"]);
     let found = classify(classifier, &stored_pixels(files), batch_size, classifier.labels().len());
@@ -36,14 +36,14 @@ pub(crate) fn assert_scores_match(classifier: &Classifier, files: &ModelFiles, b
 fn tiny_models_give_their_librarys_scores_in_any_batch() {
     for files in CLASSIFIERS.map(checkpoint) {
         for (backend, batch_size) in BACKENDS.into_iter().flat_map(|backend| [(backend, 1), (backend, 3)]) {
-            assert_scores_match(&Classifier::load(&files, &on_cpu(backend)).unwrap(), &files, batch_size, SAME_PIXELS);
+            assert_scores_match(&ImageModel::load(&files, &on_cpu(backend)).unwrap(), &files, batch_size, SAME_PIXELS);
         }
     }
 }
 
 fn assert_published_scores_match(name: &str) {
     let Some((files, expected)) = published::<Vec<Vec<(u32, f32)>>>(name) else { return };
-    let classifier = Classifier::load(&files, &on_cpu(BackendKind::Tuned)).unwrap();
+    let classifier = ImageModel::load(&files, &on_cpu(BackendKind::Tuned)).unwrap();
     assert_eq!(classifier.labels()[967], "espresso");
     let prepare = |photo: &Vec<u8>| classifier.preprocessor().prepare(photo, Fidelity::Exact).unwrap();
     let found = classify(&classifier, &Vec::from_iter(photos().iter().map(prepare)), 2, 10);

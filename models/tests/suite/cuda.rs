@@ -4,7 +4,7 @@ use std::fs;
 
 use forebay_kernels::cuda::Limits;
 use forebay_models::{
-    BackendKind, Classifier, Device, Fidelity, Generator, ModelFiles, Offload, Photo, Precision, Runtime, Scored,
+    BackendKind, Device, Fidelity, Generator, ImageModel, ModelFiles, Offload, Photo, Precision, Runtime, Scored,
 };
 use forebay_shim::{SMALL, Shim};
 
@@ -16,8 +16,8 @@ fn on_gpu(precision: Precision) -> Runtime {
     Runtime { device: Device::Cuda(0), precision, ..on_cpu(BackendKind::Tuned) }
 }
 
-fn classifier(gpu: &Shim, files: &ModelFiles, precision: Precision) -> Classifier {
-    Classifier::load_on(gpu.backend(precision, SMALL), files, &on_gpu(precision)).unwrap()
+fn classifier(gpu: &Shim, files: &ModelFiles, precision: Precision) -> ImageModel {
+    ImageModel::load_on(gpu.backend(precision, SMALL), files, &on_gpu(precision)).unwrap()
 }
 
 fn generator(gpu: &Shim, files: &ModelFiles, limits: Limits) -> Generator {
@@ -98,7 +98,7 @@ fn by_id(mut labels: Vec<Scored>) -> Vec<f32> {
     labels.iter().map(|label| label.score).collect()
 }
 
-fn prepare(classifier: &Classifier, offload: &Offload, file: &[u8]) -> Photo {
+fn prepare(classifier: &ImageModel, offload: &Offload, file: &[u8]) -> Photo {
     let on_cpu = || Photo::Pixels(classifier.preprocessor().prepare(file, Fidelity::Exact).unwrap());
     offload.take(classifier.preprocessor(), file).unwrap_or_else(on_cpu)
 }

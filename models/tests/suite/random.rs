@@ -1,7 +1,7 @@
 //! Models with random weights.
 
 use forebay_models::{
-    BackendKind, Capacity, Chat, Classifier, Decoding, Generator, ModelFiles, Piece, Pixels, Prompter, Request,
+    BackendKind, Capacity, Chat, ImageModel, Decoding, Generator, ModelFiles, Piece, Pixels, Prompter, Request,
 };
 
 use crate::fixtures::{DECODERS, on_cpu, path};
@@ -18,7 +18,7 @@ fn shaped_like(checkpoint: &str) -> ModelFiles {
 fn image_models_run_and_tell_photos_apart() {
     let folders = ["resnet-basic", "resnet-bottleneck", "vit"].map(shaped_like);
     for files in folders.into_iter().chain([random("resnet-50").unwrap()]) {
-        let classifier = Classifier::load(&files, &on_cpu(BackendKind::Tuned)).unwrap();
+        let classifier = ImageModel::load(&files, &on_cpu(BackendKind::Tuned)).unwrap();
         let (height, width) = classifier.preprocessor().size();
         let images = [0, 255].map(|level| Pixels { rgb: vec![level; height * width * 3] });
         let labels = classifier.actor(2, 1).unwrap().classify(&images.each_ref(), 2).unwrap();

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use forebay_models::{BackendKind, Classifier, Error, Generator};
+use forebay_models::{BackendKind, Error, Generator, ImageModel};
 use serde_json::json;
 
 use crate::fixtures::{DECODERS, edited, in_folder, on_cpu, path};
@@ -11,7 +11,7 @@ use crate::fixtures::{DECODERS, edited, in_folder, on_cpu, path};
 fn refusal(folder: &Path, for_text: bool) -> Error {
     let (files, runtime) = (in_folder(folder), on_cpu(BackendKind::Tuned));
     let error =
-        if for_text { Generator::load(&files, &runtime).err() } else { Classifier::load(&files, &runtime).err() };
+        if for_text { Generator::load(&files, &runtime).err() } else { ImageModel::load(&files, &runtime).err() };
     error.expect("the model is refused")
 }
 
@@ -27,7 +27,7 @@ fn an_unsupported_architecture_or_setting_is_refused_by_name() {
         ("mistral", json!({"hidden_act": "gelu"}), "hidden_act"),
         ("llama3", json!({"partial_rotary_factor": 0.5}), "partial_rotary_factor"),
         ("vit", json!({"model_type": "swin", "architectures": ["SwinForImageClassification"]}), "Swin"),
-        ("vit", json!({"hidden_act": "quick_gelu"}), "quick_gelu"),
+        ("vit", json!({"hidden_act": "mish"}), "mish"),
         ("vit", json!({"problem_type": "multi_label_classification"}), "problem_type"),
         ("resnet-basic", json!({"hidden_act": "silu"}), "hidden_act"),
         ("timm-bottleneck", json!({"architecture": "resnet50d"}), "resnet50d"),
