@@ -33,9 +33,9 @@ mod tasks;
 
 pub use arrow;
 pub use bench::{Bench, BenchReport, BenchTask, StageRate};
-pub use dataset::{Batches, Cancel, Dataset, Observer, Progress, Resources, RunOptions, SortKey, Stats};
+pub use dataset::{Batches, Cancel, Dataset, Fit, FitReport, Observer, Progress, Resources, RunOptions, Search, SortKey, Stats};
 pub use engine::{MaxErrors, StageStats};
 pub use error::{Error, Result};
 pub use forebay_models::{BackendKind, DeviceChoice, Download, Precision, Simd};
 pub use io::{ColumnType, CsvOptions, Format, Source};
-pub use tasks::{Classify, Generate, Loaded, Loading, Model, ModelOptions, pull, pull_with};
+pub use tasks::{Classify, Embed, Generate, Loaded, Loading, Model, ModelOptions, pull, pull_with};

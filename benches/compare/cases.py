@@ -19,6 +19,9 @@ TEXT_PEERS = {"openvino": PRECISIONS, "transformers": ("f32", "bf16")}
 RESNET_50 = "microsoft/resnet-50"
 RESNET_18 = "timm/resnet18.a1_in1k"
 VIT = "google/vit-base-patch16-224"
+SIGLIP = "google/siglip-base-patch16-224"
+DINOV2 = "facebook/dinov2-small"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 SMOL_135 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SMOL_360 = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
@@ -42,6 +45,10 @@ IMAGE_MODELS = {
     RESNET_50: ImageModel(8.18, 256, bicubic=True),
     RESNET_18: ImageModel(3.63, 235, bicubic=True, centre=round),
     VIT: ImageModel(35.13, None, bicubic=False, mean=(0.5,) * 3, std=(0.5,) * 3),
+}
+EMBEDDERS = {
+    SIGLIP: ImageModel(35.42, None, bicubic=True, mean=(0.5,) * 3, std=(0.5,) * 3),
+    DINOV2: ImageModel(12.25, 256, bicubic=True),
 }
 
 

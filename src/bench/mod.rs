@@ -17,7 +17,7 @@ use serde::Serialize;
 
 use self::gpu_load::GpuLoad;
 use crate::engine::lock;
-use crate::{Classify, CsvOptions, Dataset, Error, Generate, Progress, Result, RunOptions, Source, Stats};
+use crate::{Classify, CsvOptions, Dataset, Embed, Error, Generate, Progress, Result, RunOptions, Source, Stats};
 
 /// The most photos, and prompts, that are measured stage by stage, since all of them are in memory at once.
 const MOST_PHOTOS_IN_TURN: usize = 16_384;
@@ -28,6 +28,8 @@ const MOST_PROMPTS_IN_TURN: usize = 131_072;
 pub enum BenchTask {
     /// Labelling photos. Synthetic ones are JPEG files of ImageNet's size.
     Classify(Classify),
+    /// Embedding photos or, with a `text_column`, texts. Synthetic ones have from 4 to 250 tokens, and 66 on average.
+    Embed(Embed),
     /// Answering prompts. Synthetic rows bring their own prompt: 257 shared tokens, and 33 of each row's own.
     Generate(Generate),
 }
@@ -83,8 +85,10 @@ impl Bench {
     /// Runs it in a temporary folder. Of `options`, those about memory, progress and stopping apply.
     pub fn run(&self, options: &RunOptions) -> Result<BenchReport> {
         let (model, settings, most_in_turn) = match &self.task {
-            BenchTask::Classify(task) => (&task.model, &task.options, MOST_PHOTOS_IN_TURN),
-            BenchTask::Generate(task) => (&task.model, &task.options, MOST_PROMPTS_IN_TURN),
+            BenchTask::Classify(task) => (task.model.as_str(), &task.options, MOST_PHOTOS_IN_TURN),
+            BenchTask::Embed(task) if task.text_column.is_none() => (task.model(), &task.options, MOST_PHOTOS_IN_TURN),
+            BenchTask::Embed(task) => (task.model(), &task.options, MOST_PROMPTS_IN_TURN),
+            BenchTask::Generate(task) => (task.model.as_str(), &task.options, MOST_PROMPTS_IN_TURN),
         };
         let devices = settings.device.resolve()?;
         let rows = self.rows.unwrap_or(if devices == [Device::Cpu] { 256 } else { 65_536 * devices.len() });
@@ -114,7 +118,7 @@ impl Bench {
         let slowest = stages.iter().min_by(|a, b| a.rows_per_second_alone.total_cmp(&b.rows_per_second_alone));
         let tokens = |column| matches!(self.task, BenchTask::Generate(_)).then(|| sum(&whole, column)).transpose();
         Ok(BenchReport {
-            model: model.clone(),
+            model: model.into(),
             rows_per_second: job.rows as f64 / job.seconds,
             mean_prompt_tokens: tokens("prompt_tokens")?.map(|tokens| tokens / (job.rows - job.failed_rows) as f64),
             output_tokens_per_second: tokens("output_tokens")?.map(|tokens| tokens / job.seconds),
@@ -127,20 +131,31 @@ impl Bench {
 
     fn dataset(&self, folder: &Path, rows: usize) -> io::Result<Dataset> {
         let (synthetic, mut inputs) = (self.inputs.is_empty(), self.inputs.clone());
+        let photos = |mut inputs: Vec<String>| {
+            if synthetic {
+                synthetic::photos(&folder.join("photos"), rows)?;
+                inputs.push(text(&folder.join("photos")));
+            }
+            io::Result::Ok(Dataset::read(Source::Images { inputs }))
+        };
+        let table = |inputs| Dataset::read(Source::Table { inputs, format: None, csv: CsvOptions::default() });
         Ok(match self.task.clone() {
-            BenchTask::Classify(task) => {
+            BenchTask::Classify(task) => photos(inputs)?.classify(task),
+            BenchTask::Embed(task) if task.text_column.is_none() => photos(inputs)?.embed(task),
+            BenchTask::Embed(mut task) => {
                 if synthetic {
-                    synthetic::photos(&folder.join("photos"), rows)?;
-                    inputs.push(text(&folder.join("photos")));
+                    synthetic::texts(&folder.join("rows.csv"), rows)?;
+                    inputs.push(text(&folder.join("rows.csv")));
+                    task.text_column = Some("text".into());
                 }
-                Dataset::read(Source::Images { inputs }).classify(task)
+                table(inputs).embed(task)
             }
             BenchTask::Generate(mut task) => {
                 if synthetic {
                     (task.prompt, task.raw) = (synthetic::table(&folder.join("rows.csv"), rows)?, true);
                     inputs.push(text(&folder.join("rows.csv")));
                 }
-                Dataset::read(Source::Table { inputs, format: None, csv: CsvOptions::default() }).generate(task)
+                table(inputs).generate(task)
             }
         })
     }

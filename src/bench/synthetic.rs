@@ -53,3 +53,14 @@ pub(super) fn table(path: &Path, rows: usize) -> io::Result<String> {
     file.flush()?;
     Ok(format!("{} {{text}}", words(usize::MAX, SHARED_WORDS)))
 }
+
+/// Writes a CSV file whose column `text` has many short texts and some long ones, as reviews and messages do.
+pub(super) fn texts(path: &Path, rows: usize) -> io::Result<()> {
+    let mut file = BufWriter::new(File::create(path)?);
+    writeln!(file, "text")?;
+    for row in 0..rows {
+        let share = (random([row, 0, 1]) % 1001) as f64 / 1000.0;
+        writeln!(file, "{}", words(row, 4 + (246.0 * share.powi(3)) as usize))?;
+    }
+    file.flush()
+}

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use forebay::{Bench, BenchReport, BenchTask, Classify, Generate, Result, RunOptions};
+use forebay::{Bench, BenchReport, BenchTask, Classify, Embed, Generate, Result, RunOptions};
 
 use super::DONE_WITH_FAILED_ROWS;
 use super::generate::PromptFlags;
@@ -17,11 +17,13 @@ use super::values;
 #[derive(clap::Args)]
 #[command(after_help = "\
 With no INPUT, the rows are synthetic. A model named random:NAME has random weights and needs no network. NAME is
-resnet-50, vit-b16, smollm2-135m, smollm2-1.7b, qwen3-8b, or a folder that holds a model's config.json.
+resnet-50, vit-b16, siglip-b16, clip-b32, dinov2-s14, minilm-l6, bert-base, smollm2-135m, smollm2-1.7b, qwen3-8b,
+or a folder that holds a model's config.json.
 
 Examples:
   forebay bench classify photos/
   forebay bench classify -m random:vit-b16
+  forebay bench embed --text-column text -m random:minilm-l6
   forebay bench generate -m random:qwen3-8b --json")]
 pub(super) struct Arguments {
     #[command(subcommand)]
@@ -38,6 +40,21 @@ enum Task {
         /// A Hugging Face name, a folder, or random:NAME (resnet-50, vit-b16 or a folder) for random weights
         #[arg(short, long, default_value_t = Classify::default().model)]
         model: String,
+        #[command(flatten)]
+        flags: Flags,
+    },
+    /// Measure embedding photos or texts
+    Embed {
+        /// Photos or, with --text-column, tables [default: synthetic JPEG files, or texts of 4 to 250 tokens]
+        #[arg(value_name = "INPUT")]
+        inputs: Vec<String>,
+        /// A Hugging Face name, a folder, or random:NAME (siglip-b16, clip-b32, dinov2-s14, minilm-l6, bert-base or a
+        /// folder) for random weights [default: as for forebay embed]
+        #[arg(short, long)]
+        model: Option<String>,
+        /// Embed the texts in this column
+        #[arg(long, value_name = "COLUMN")]
+        text_column: Option<String>,
         #[command(flatten)]
         flags: Flags,
     },
@@ -79,6 +96,10 @@ impl Arguments {
             Task::Classify { inputs, model, flags } => {
                 let task = Classify { model, options: flags.model.options(), ..Classify::default() };
                 (BenchTask::Classify(task), inputs, flags)
+            }
+            Task::Embed { inputs, model, text_column, flags } => {
+                let task = Embed { model, text_column, options: flags.model.options(), ..Embed::default() };
+                (BenchTask::Embed(task), inputs, flags)
             }
             Task::Generate { inputs, model, max_tokens, prompt, flags } => {
                 (BenchTask::Generate(prompt.task(model, max_tokens, flags.model.options())?), inputs, flags)

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use forebay::{Classify, Dataset, Model, Result, Source};
+use forebay::{Classify, Dataset, Embed, Model, Result, Source};
 
 use super::job::JobFlags;
 use super::report::Reporter;
@@ -11,7 +11,7 @@ use super::signals::Signals;
 use super::table::TableFlags;
 use super::values;
 
-/// Label photos with an image classifier
+/// Label photos with an image classifier, or with labels of your own
 #[derive(clap::Args)]
 #[command(
     mut_group("table_flags", |group| group.requires("image_column")),
@@ -21,15 +21,25 @@ It adds the columns label, label_id, score, top_k (if K is above 1) and error.
 Examples:
   forebay classify photos/ -o labels.parquet
   forebay classify 'photos/**/*.jpg' --top-k 5 --where 'score < 0.5'
+  forebay classify photos/ --labels beagle,pug,boxer
   forebay classify products.csv --image-column photo -o labelled.csv"
 )]
 pub(super) struct Arguments {
     /// Photos: files, folders or globs. With --image-column, tables
     #[arg(value_name = "INPUT", required = true)]
     inputs: Vec<String>,
-    /// A Hugging Face name, NAME@REVISION, or a folder
-    #[arg(short, long, default_value_t = Classify::default().model)]
-    model: String,
+    #[arg(short, long, help = format!(
+        "A Hugging Face name, NAME@REVISION, or a folder, such as one that fit saved [default: {}; with --labels, {}]",
+        Classify::default().model,
+        Embed::IMAGE_MODEL
+    ))]
+    model: Option<String>,
+    /// Choose among these labels, with no training. With no list, among the names of the photos' folders
+    #[arg(long, value_name = "A,B", num_args = 0..=1, value_delimiter = ',')]
+    labels: Option<Vec<String>>,
+    /// The text that stands for each label [default: 'This is a photo of {}.']
+    #[arg(long, value_name = "TEXT", requires = "labels")]
+    label_template: Option<String>,
     /// Read INPUT as a table in which this column holds each photo's path or bytes
     #[arg(long, value_name = "COLUMN")]
     image_column: Option<String>,
@@ -48,7 +58,17 @@ impl Arguments {
             Some(column) => (self.table.source(self.inputs), column),
             None => (Source::Images { inputs: self.inputs }, Classify::default().image_column),
         };
-        let task = Classify { model: self.model, image_column, top_k: self.top_k, options: self.job.model_options() };
+        let usual = self
+            .labels
+            .map_or_else(Classify::default, |labels| Classify::zero_shot(labels.iter().map(|label| label.trim())));
+        let task = Classify {
+            model: self.model.unwrap_or(usual.model),
+            image_column,
+            top_k: self.top_k,
+            labels: usual.labels,
+            label_template: self.label_template,
+            options: self.job.model_options(),
+        };
         let added = task.added_fields();
         self.job.run(Dataset::read(source).classify(task), &added, reporter, signals)
     }

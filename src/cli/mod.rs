@@ -4,10 +4,13 @@
 
 mod bench;
 mod classify;
+mod embed;
+mod fit;
 mod generate;
 mod job;
 mod pull;
 mod report;
+mod search;
 mod signals;
 mod table;
 mod values;
@@ -47,6 +50,9 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Classify(classify::Arguments),
+    Embed(embed::Arguments),
+    Search(search::Arguments),
+    Fit(fit::Arguments),
     Generate(generate::Arguments),
     Pull(pull::Arguments),
     Bench(bench::Arguments),
@@ -59,6 +65,9 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     let signals = Signals::default();
     let outcome: Result<ExitCode> = match command {
         Command::Classify(arguments) => arguments.run(&reporter, &signals),
+        Command::Embed(arguments) => arguments.run(&reporter, &signals),
+        Command::Search(arguments) => arguments.run(&reporter, &signals),
+        Command::Fit(arguments) => arguments.run(&reporter, &signals),
         Command::Generate(arguments) => arguments.run(&reporter, &signals),
         Command::Pull(arguments) => arguments.run(&reporter),
         Command::Bench(arguments) => arguments.run(&reporter, &signals),

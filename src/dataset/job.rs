@@ -15,7 +15,7 @@ use datafusion::execution::SendableRecordBatchStream;
 use futures::StreamExt;
 
 use super::plan::Plan;
-use super::{Progress, RunOptions, Stats, journal_folder, system};
+use super::{Progress, RunOptions, Stats, classes, journal_folder, system};
 use crate::engine::{Clock, Meter, Settings, Stage, journal, lock};
 use crate::io::Output;
 use crate::tasks::Loading;
@@ -39,7 +39,7 @@ pub(super) struct Job {
 }
 
 impl Job {
-    pub(super) fn start(plan: Plan, output: Option<&Path>, options: &RunOptions) -> Result<Self> {
+    pub(super) fn start(mut plan: Plan, output: Option<&Path>, options: &RunOptions) -> Result<Self> {
         if let Some(path) = &options.stats {
             let is_output = |path: &Path| output.is_some_and(|output| resolved(path).starts_with(resolved(output)));
             Stats::check_target(path, options.overwrite, |path| plan.reads(path) || is_output(path))?;
@@ -53,6 +53,7 @@ impl Job {
         for (index, operator) in plan.operators.iter().enumerate() {
             options.tell(Progress::Loading);
             let (operator, side_table, audience) = (Arc::clone(operator), plan.side_table(index)?, options.clone());
+            let sources = plan.sources.clone();
             let loaded = options.cancel.race(move || {
                 let on_download = &|download| audience.tell(Progress::Downloading(&download));
                 operator.model.load(Loading {
@@ -61,12 +62,14 @@ impl Job {
                     cores,
                     memory: system::memory(),
                     on_download,
+                    classes: &|| classes::of(&sources, &audience),
                 })
             })?;
             stats.device.get_or_insert(loaded.device);
             stats.precision.get_or_insert(loaded.precision);
             pools.push(loaded.pool);
         }
+        plan.pin_models()?;
         let started = Instant::now();
         stats.load_seconds = (started - loading_started).as_secs_f64();
 

@@ -8,6 +8,8 @@
 //! Each family of steps, with its builders and its lowering, is a module of [`ops`]. A model is one more operator
 //! of the plan ([`inference`]). Rows travel as one ordered stream, which the operators of [`physical`] keep so.
 
+mod classes;
+mod embeddings;
 mod frame;
 mod inference;
 mod input;
@@ -31,6 +33,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::embeddings::{Fit, FitReport, Search};
 use self::input::Input;
 pub use self::job::Batches;
 pub use self::ops::SortKey;
@@ -38,7 +41,7 @@ pub use self::options::{Cancel, Observer, Progress, Resources, RunOptions};
 pub use self::stats::Stats;
 use self::step::Step;
 use crate::io::{CsvOptions, Format, Source};
-use crate::tasks::{Classify, Generate, Model};
+use crate::tasks::{Classify, Embed, Generate, Model};
 
 /// Rows that are yet to be computed: a source and the steps to apply to it.
 ///
@@ -88,6 +91,11 @@ impl Dataset {
     /// Labels each row's photo.
     pub fn classify(self, task: Classify) -> Self {
         self.then(Step::Classify(Arc::new(task)))
+    }
+
+    /// Embeds each row's photo or text.
+    pub fn embed(self, task: Embed) -> Self {
+        self.then(Step::Embed(Arc::new(task)))
     }
 
     /// Has a language model answer a prompt for each row.

@@ -64,6 +64,12 @@ impl RunOptions {
         }
     }
 
+    /// For a small job that serves this one: it stops with it, and neither reports nor leaves anything.
+    pub(super) fn aside(&self) -> Self {
+        let (memory_limit, spill_dir, cancel) = (self.memory_limit, self.spill_dir.clone(), self.cancel.clone());
+        Self { memory_limit, spill_dir, cancel, ..Self::default() }
+    }
+
     /// The bytes that data in flight may take.
     pub(super) fn memory(&self) -> usize {
         self.memory_limit.unwrap_or_else(|| system::memory() / 4)
@@ -95,6 +101,8 @@ pub enum Progress<'a> {
         /// Where finished work goes.
         journal: &'a Path,
     },
+    /// Training a head on rows that have been read.
+    Fitting,
     /// Committing the output.
     Finishing,
     /// The job has ended without an error.
@@ -109,6 +117,10 @@ impl Cancel {
     /// Stops the runs, within a second.
     pub fn cancel(&self) {
         self.0.send_replace(true);
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        if *self.0.borrow() { Err(Error::Cancelled) } else { Ok(()) }
     }
 
     /// Runs work that cannot be interrupted, such as a download, on a thread that a cancelled run leaves behind.

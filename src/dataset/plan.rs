@@ -12,7 +12,9 @@ use datafusion::datasource::source_as_provider;
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::{FetchType, LogicalPlan};
 use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use futures::StreamExt;
 use tokio::runtime::{Builder, Handle, Runtime};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
@@ -23,6 +25,7 @@ use super::stage::StageNode;
 use super::{Dataset, Progress, RunOptions, session};
 use crate::engine::lock;
 use crate::io::{Scan, Source};
+use crate::tasks::Provenance;
 use crate::{Error, Result};
 
 pub(super) struct Plan {
@@ -43,6 +46,8 @@ pub(super) struct Plan {
     lengths: Vec<(Arc<dyn TableProvider>, u64)>,
     logical: LogicalPlan,
     physical: Arc<dyn ExecutionPlan>,
+    /// The physical plan's, but for what [`pin_models`](Self::pin_models) adds.
+    schema: SchemaRef,
     session: SessionState,
     /// Only ever taken by `drop`.
     runtime: Option<Runtime>,
@@ -90,6 +95,7 @@ impl Plan {
             side_tables,
             lengths,
             logical,
+            schema: physical.schema(),
             physical: without_gathering(physical)?,
             session,
             handle: runtime.handle().clone(),
@@ -98,7 +104,15 @@ impl Plan {
     }
 
     pub(super) fn schema(&self) -> SchemaRef {
-        self.physical.schema()
+        Arc::clone(&self.schema)
+    }
+
+    /// Once the models are loaded, records in each new column of embeddings which state of its model makes it.
+    pub(super) fn pin_models(&mut self) -> Result<()> {
+        if !self.operators.is_empty() {
+            self.schema = Arc::new(Provenance::pin_all(&self.schema)?);
+        }
+        Ok(())
     }
 
     /// Whether writing to `path` would change something that the job reads.
@@ -154,7 +168,12 @@ impl Plan {
     /// Starts the plan. Every model must have been loaded.
     pub(super) fn execute(&self) -> Result<SendableRecordBatchStream> {
         let _context = self.handle.enter();
-        Ok(execute_stream(Arc::clone(&self.physical), self.session.task_ctx())?)
+        let (batches, schema) = (execute_stream(Arc::clone(&self.physical), self.session.task_ctx())?, self.schema());
+        if schema == self.physical.schema() {
+            return Ok(batches);
+        }
+        let pinned = move |batch: RecordBatch| Ok(RecordBatch::try_new(Arc::clone(&schema), batch.columns().into())?);
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches.map(move |batch| pinned(batch?)))))
     }
 }
 

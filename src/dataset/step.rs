@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::embeddings::Nearest;
 use super::frame::Frame;
 use super::lower::{Lowering, Wants};
 use super::ops::SortKey;
-use crate::tasks::{Classify, Generate, Model};
+use crate::tasks::{Classify, Embed, Generate, Model};
 use crate::{Error, Result};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -18,7 +19,9 @@ pub(super) enum Step {
     Limit(usize),
     Sort(Vec<SortKey>),
     Classify(Arc<Classify>),
+    Embed(Arc<Embed>),
     Generate(Arc<Generate>),
+    Nearest(Nearest),
     #[serde(skip)]
     Infer(Arc<dyn Model>),
 }
@@ -28,6 +31,7 @@ impl Step {
     pub(super) fn model(&self) -> Option<Arc<dyn Model>> {
         match self {
             Self::Classify(task) => Some(task.clone()),
+            Self::Embed(task) => Some(task.clone()),
             Self::Generate(task) => Some(task.clone()),
             Self::Infer(model) => Some(Arc::clone(model)),
             _ => None,
@@ -51,6 +55,7 @@ impl Step {
             Self::Select(names) => frame.select(names),
             Self::Limit(rows) => frame.limit(*rows),
             Self::Sort(keys) => frame.sort(keys),
+            Self::Nearest(nearest) => Ok(Frame { partitions: Some(1), ..frame.through(nearest.clone())? }),
             _ => lowering.infer(frame, self.model().ok_or_else(|| Error::bug(format!("{self:?} has no lowering")))?),
         }
     }

@@ -49,6 +49,12 @@ pub const KEY: &str = "__forebay_key";
 /// Table files give one partition each. Where the column is absent, there is one partition.
 pub const PARTITION: &str = "__forebay_partition";
 
+/// The key of a column's metadata under which embeddings record their model.
+pub(crate) const MODEL_RECORD: &str = "forebay.embedding";
+
+/// Its value where the files of one table disagree.
+pub(crate) const MIXED_MODELS: &str = "mixed";
+
 /// The largest photo file that is read.
 const MAX_PHOTO_BYTES: u64 = 512 << 20;
 

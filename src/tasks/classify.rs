@@ -1,37 +1,83 @@
 //! Labels photos: a column of paths or bytes in; `label`, `label_id`, `score` and perhaps `top_k` out.
 
+use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Float32Array, Int64Array, ListArray, StringArray, StructArray};
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema};
-use forebay_models::{ImageModel, Offload, Photo, Scored};
+use forebay_models::{Head, ImageModel, Photo, Scored};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::photos::{self, Photos};
 use super::placement::Placement;
-use super::{Loaded, Loading, Model, ModelOptions};
-use crate::engine::{Actor, Batcher, Row, RowError, Scratch, Task};
+use super::{Embed, Loaded, Loading, Model, ModelOptions, image_actors, zero_shot};
+use crate::engine::{Row, RowError, Scratch, Task};
 use crate::{Error, Result};
 
 /// Labels each row's photo. It adds `label`, `label_id`, `score`, then `top_k` if that is above 1, and `error`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(from = "Stated")]
 pub struct Classify {
-    /// A Hugging Face name, `NAME@REVISION`, or a folder.
+    /// A Hugging Face name, `NAME@REVISION`, or a folder, such as one that [`Dataset::fit`](crate::Dataset::fit) saved.
     pub model: String,
     /// The column that holds each photo's path or bytes.
     pub image_column: String,
     /// How many of the likeliest labels to list.
     pub top_k: usize,
+    /// Labels of your own, for a model that also reads text: see [`zero_shot`](Self::zero_shot).
+    pub labels: Option<Vec<String>>,
+    /// The text that stands for each of those, with `{}` for the label. By default, `This is a photo of {}.`
+    pub label_template: Option<String>,
     /// The settings that every model has.
     pub options: ModelOptions,
 }
 
 impl Default for Classify {
     fn default() -> Self {
-        Self { model: "microsoft/resnet-50".into(), image_column: "path".into(), top_k: 1, options: Default::default() }
+        Stated::default().into()
+    }
+}
+
+impl Classify {
+    /// Chooses among `labels` with SigLIP, which needs no training. With none, the labels are the input's classes: the
+    /// names of its folders.
+    pub fn zero_shot(labels: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Stated { labels: Some(labels.into_iter().map(Into::into).collect()), ..Stated::default() }.into()
+    }
+}
+
+/// The settings before their defaults, of which the model depends on the labels.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Stated {
+    model: Option<String>,
+    image_column: Option<String>,
+    top_k: Option<usize>,
+    labels: Option<Vec<String>>,
+    label_template: Option<String>,
+    options: ModelOptions,
+}
+
+impl From<Stated> for Classify {
+    fn from(Stated { model, image_column, top_k, labels, label_template, options }: Stated) -> Self {
+        let usual = if labels.is_some() { Embed::IMAGE_MODEL } else { "microsoft/resnet-50" };
+        let (model, image_column) = (model.unwrap_or(usual.into()), image_column.unwrap_or("path".into()));
+        Self { model, image_column, top_k: top_k.unwrap_or(1), labels, label_template, options }
+    }
+}
+
+/// A journal in the cache is named after this text, so a job with no labels of its own says nothing of them.
+impl fmt::Debug for Classify {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { model, image_column, top_k, labels, label_template, options } = self;
+        let mut text = f.debug_struct("Classify");
+        text.field("model", model).field("image_column", image_column).field("top_k", top_k);
+        if labels.is_some() || label_template.is_some() {
+            text.field("labels", labels).field("label_template", label_template);
+        }
+        text.field("options", options).finish()
     }
 }
 
@@ -53,35 +99,45 @@ impl Model for Classify {
         if self.top_k == 0 {
             return Err(Error::Invalid("--top-k must be at least 1".into()));
         }
+        match (&self.labels, self.label_template.as_deref()) {
+            (Some(labels), template) => zero_shot::check(labels, template)?,
+            (None, Some(_)) => return Err(Error::Invalid("--label-template needs --labels".into())),
+            (None, None) => {}
+        }
         photos::check_column(input, &self.image_column)?;
         Ok(vec![self.image_column.clone()])
     }
 
     fn load(&self, loading: Loading<'_>) -> Result<Loaded> {
+        let listed = match &self.labels {
+            Some(labels) if labels.is_empty() => Some((loading.classes)()?),
+            labels => labels.clone(),
+        };
         let placement = Placement::new(&self.model, &self.options, &loading)?;
-        let classifiers = placement.on_each_device(|runtime| Ok(ImageModel::load(&placement.files, runtime)?))?;
-        let labels = classifiers[0].labels().to_vec();
+        let files = &placement.files;
+        let texts = listed.as_ref().map(|labels| zero_shot::texts(labels, self.label_template.as_deref()));
+        let encoder = match listed.zip(texts.as_ref()) {
+            Some((labels, texts)) => {
+                Some((Head::zero_shot(files, placement.first_runtime(), labels, texts)?, files.clone()))
+            }
+            None => Head::load(files, loading.on_download)?,
+        };
+        let models = placement.on_each_device(|runtime| match &encoder {
+            Some((head, files)) => Ok(ImageModel::load_encoder(files, Some(head.clone()), runtime)?),
+            None => Ok(ImageModel::load(files, runtime)?),
+        })?;
+        let labels = models[0].labels().to_vec();
         let top_k = self.top_k.min(labels.len());
 
-        let (mut actors, mut in_flight) = (Vec::<Box<dyn Actor<Photo, Guesses>>>::new(), 0);
-        for classifier in &classifiers {
-            let count = self.options.actors.unwrap_or_else(|| classifier.default_actors());
-            let batch_size = self.options.batch_size.unwrap_or_else(|| classifier.default_batch_size());
-            for _ in 0..count {
-                let mut actor = classifier.actor(batch_size, count)?;
-                actors.push(Box::new(Batcher::new(batch_size, move |photos: &[Photo]| {
-                    let guesses = |row: Vec<Scored>| row.iter().map(|guess| (guess.id, guess.score)).collect();
-                    let rows = actor.classify_photos(photos, top_k)?.into_iter();
-                    Ok(rows.map(|row| row.map(guesses).map_err(|bad| bad.0)).collect())
-                })));
-                in_flight = batch_size.saturating_add(in_flight);
-            }
+        let (photos, actors) = image_actors::start(&models, &placement, &self.options, move |actor, photos| {
+            let guesses = |row: Vec<Scored>| Guesses::from_iter(row.iter().map(|guess| (guess.id, guess.score)));
+            Ok(actor.classify_photos(photos, top_k)?.into_iter().map(|row| row.map(guesses)).collect())
+        })?;
+        let mut settings = json!({ "task": "classify", "top_k": top_k });
+        if let Some(texts) = texts {
+            settings["labels"] = texts.into();
         }
-        // While the GPUs keep up, that is about half of each batch. Once rows queue for them, it is a smaller share.
-        let offload = Offload::new(if classifiers.iter().all(ImageModel::decodes_jpeg) { in_flight / 2 } else { 0 });
-        let photos = Photos::new(classifiers[0].preprocessor().clone(), placement.precision(), offload);
-        let task = Labelling { photos, labels, top_k, lists_guesses: self.top_k > 1 };
-        placement.pool(task, actors, json!({ "task": "classify", "top_k": top_k }))
+        placement.pool(Labelling { photos, labels, top_k, lists_guesses: self.top_k > 1 }, actors, settings)
     }
 }
 

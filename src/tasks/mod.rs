@@ -1,9 +1,13 @@
 //! What a model does to a table: the columns it reads, the columns it adds, and how it is loaded into the engine.
 
 mod classify;
+mod embed;
 mod generate;
+mod image_actors;
 mod photos;
 mod placement;
+mod provenance;
+mod zero_shot;
 
 use std::fmt::Debug;
 use std::path::PathBuf;
@@ -14,7 +18,9 @@ use forebay_models::{BackendKind, BadRow, DeviceChoice, Download, ModelFiles, Pr
 use serde::{Deserialize, Serialize};
 
 pub use self::classify::Classify;
+pub use self::embed::Embed;
 pub use self::generate::Generate;
+pub(crate) use self::provenance::{Embedded, Provenance};
 use crate::engine::{MaxErrors, Pool, RowError};
 use crate::io::Source;
 use crate::{Progress, Result, RunOptions};
@@ -61,6 +67,8 @@ pub struct Loading<'a> {
     pub memory: usize,
     /// Shows the progress of a download.
     pub on_download: &'a (dyn Fn(Download) + Sync),
+    /// Reads the distinct classes of the job's input.
+    pub(crate) classes: &'a (dyn Fn() -> Result<Vec<String>> + Sync),
 }
 
 /// A [`Model`] that is ready to run.

@@ -36,6 +36,10 @@ impl Placement {
         Ok(Self { files: ModelFiles::locate(model, loading.on_download)?, runtimes })
     }
 
+    pub(super) fn first_runtime(&self) -> &Runtime {
+        &self.runtimes[0]
+    }
+
     pub(super) fn precision(&self) -> Precision {
         self.runtimes[0].precision
     }

@@ -2,6 +2,7 @@
 
 mod bench;
 mod classify;
+mod embed;
 mod generate;
 mod gpu;
 mod input;

@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::TextEmbedder;
 use crate::arch::encoder_config::Family;
 use crate::weights::Weights;
-use crate::{Error, ModelFiles, Pin, Result, Runtime, arch};
+use crate::{Download, Error, ModelFiles, Pin, Result, Runtime, arch};
 
 /// The `model_type` of a fitted model.
 const MODEL_TYPE: &str = "forebay-head";
@@ -81,8 +81,9 @@ impl Head {
         config["model_type"] == MODEL_TYPE
     }
 
-    /// The head of a fitted model, and the encoder that it was fitted on. Any other model has none.
-    pub fn read(files: &ModelFiles) -> Result<Option<(Self, Pin)>> {
+    /// The head of a fitted model, and the encoder that it was fitted on, which may have to be downloaded. Any other
+    /// model has none.
+    pub fn load(files: &ModelFiles, progress: &(dyn Fn(Download) + Sync)) -> Result<Option<(Self, ModelFiles)>> {
         let config: Value = files.json("config.json")?;
         if !Self::is_fitted(&config) {
             return Ok(None);
@@ -100,10 +101,13 @@ impl Head {
         if labels.is_empty() || bias.len() != labels.len() || weight.len() != labels.len() || !is_square {
             return Err(invalid("each label needs one bias, and one row of weights as long as the others".into()));
         }
-        Ok(Some((Self::softmax(labels, matrix(&weight)?, Tensor::new(bias, &Device::Cpu)?), encoder)))
+        let found =
+            ModelFiles::locate(&encoder.name(), progress).and_then(|found| encoder.check(&found).map(|()| found));
+        let found = found.map_err(|error| invalid(format!("its encoder cannot be used: {error}")))?;
+        Ok(Some((Self::softmax(labels, matrix(&weight)?, Tensor::new(bias, &Device::Cpu)?), found)))
     }
 
-    /// The text of the config.json that [`read`](Self::read) takes.
+    /// The text of the config.json that [`load`](Self::load) takes.
     pub(super) fn config(&self, encoder: Pin) -> Result<String> {
         let (labels, bias, weight) = (self.labels.to_vec(), self.bias.to_vec1()?, self.weight.to_vec2()?);
         let stored = Stored { model_type: MODEL_TYPE.into(), version: VERSION, encoder, labels, bias, weight };

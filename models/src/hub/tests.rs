@@ -98,6 +98,34 @@ fn downloads_only_what_the_model_needs_into_pythons_layout() {
 }
 
 #[test]
+fn a_sentence_model_that_was_cached_without_its_pooling_gets_it() {
+    for has_modules in [true, false] {
+        let setup = Setup::new();
+        setup.publish("config.json", r#"{"model_type": "bert"}"#);
+        setup.locate(MODEL).unwrap();
+        fs::remove_dir_all(setup.repo().join(".no_exist")).unwrap();
+        if has_modules {
+            setup.publish("modules.json", "[]");
+            setup.publish("1_Pooling/config.json", r#"{"pooling_mode": "cls"}"#);
+        }
+        assert_eq!(setup.locate(MODEL).unwrap().has("1_Pooling/config.json"), has_modules);
+        setup.take_requests();
+        setup.locate(MODEL).unwrap();
+        assert!(setup.take_requests().is_empty());
+    }
+}
+
+#[test]
+fn a_pin_finds_its_own_commit_after_the_hub_has_moved_on() {
+    let setup = Setup::new();
+    let pin = Pin::of(&setup.locate(MODEL).unwrap()).unwrap();
+    setup.hub.state().commit = "b".repeat(40);
+    let newest = find(MODEL, Wanted::Newest, &setup.settings(), &|_| ()).unwrap();
+    assert!(pin.check(&newest).unwrap_err().to_string().contains("another model"));
+    pin.check(&setup.locate(&pin.name()).unwrap()).unwrap();
+}
+
+#[test]
 fn a_cached_model_causes_no_traffic() {
     let setup = Setup::new();
     let first = setup.locate(MODEL).unwrap();

@@ -53,7 +53,10 @@ impl ImageModel {
             "ResNetForImageClassification" | "resnet" => Some(Naming::Transformers),
             "ViTForImageClassification" | "vit" => None,
             _ if config["architecture"].as_str().is_some_and(|name| TIMM_NAMES.contains(&name)) => Some(Naming::Timm),
-            name => return Err(files.unsupported(format!("labelling photos with {name} (only ResNet and ViT)"))),
+            name => {
+                let known = "ResNet and ViT have labels of their own; SigLIP and CLIP take --labels";
+                return Err(files.unsupported(format!("labelling photos with {name} ({known})")));
+            }
         };
         if config["problem_type"].as_str().is_some_and(|kind| kind != "single_label_classification") {
             return Err(files.unsupported(format!("problem_type {}", config["problem_type"])));

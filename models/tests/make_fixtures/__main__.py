@@ -1,7 +1,7 @@
 """Write the tests' checkpoints and expected values: python models/tests/make_fixtures [PART...].
 
-Every expected value comes from transformers, timm or Pillow, never from forebay. The results are committed, so this
-runs only when a fixture changes. It needs the packages in benches/requirements.txt.
+Every expected value comes from transformers, sentence-transformers, timm or Pillow, never from forebay. The results are
+committed, so this runs only when a fixture changes. It needs the packages in benches/requirements.txt.
 """
 
 import argparse
@@ -9,6 +9,7 @@ import argparse
 import choices
 import classifiers
 import decoders
+import encoders
 import images
 import published
 
@@ -16,8 +17,10 @@ PARTS = {
     "decoders": decoders.write,
     "choices": choices.write,
     "classifiers": classifiers.write,
+    "encoders": encoders.write,
     "images": images.write,
     "published": published.write,
+    "published-encoders": encoders.write_published,
 }
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from typing import Any
 import timm
 import torch
 from classifiers import photos
-from common import EXAMPLES, empty_folder, write_rows
+from common import EXAMPLES, TESTS, write_rows
 from decoders import CASES, Case, answer
 from transformers import (
     AutoImageProcessor,
@@ -46,7 +46,7 @@ def transactions() -> list[Case]:
 
 @torch.no_grad()
 def write() -> None:
-    folder = empty_folder("published")
+    folder = TESTS / "published"
     for name in ("microsoft/resnet-50", "timm/resnet18.a1_in1k", "google/vit-base-patch16-224"):
         scores, ids = logits(name).softmax(1).topk(TOP)
         rows = [list(zip(*row, strict=True)) for row in zip(ids.tolist(), scores.tolist(), strict=True)]

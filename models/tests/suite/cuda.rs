@@ -12,7 +12,7 @@ use crate::classify::{assert_scores_match, stored_pixels};
 use crate::fixtures::{CLASSIFIERS, DECODERS, TextCase, checkpoint, entries, on_cpu, path, photos};
 use crate::generate::{actor, answers, answers_of, expected};
 
-fn on_gpu(precision: Precision) -> Runtime {
+pub(crate) fn on_gpu(precision: Precision) -> Runtime {
     Runtime { device: Device::Cuda(0), precision, ..on_cpu(BackendKind::Tuned) }
 }
 

@@ -69,8 +69,10 @@ pub(crate) fn checkpoint(name: &str) -> ModelFiles {
 /// A copy of a checkpoint in which the keys of `changes` replace those of the JSON `file`.
 pub(crate) fn edited(name: &str, file: &str, changes: Value) -> TempDir {
     let (original, copy) = (checkpoint(name), TempDir::new().unwrap());
-    for entry in entries(original.folder()) {
-        fs::copy(&entry, copy.path().join(entry.file_name().unwrap())).unwrap();
+    let within = |entry: PathBuf| if entry.is_dir() { entries(&entry) } else { vec![entry] };
+    for entry in entries(original.folder()).into_iter().flat_map(within) {
+        let target = copy.path().join(entry.strip_prefix(original.folder()).unwrap());
+        fs::create_dir_all(target.parent().unwrap()).and_then(|()| fs::copy(&entry, target)).unwrap();
     }
     let mut json: serde_json::Map<String, Value> = original.json(file).unwrap();
     json.extend(changes.as_object().unwrap().clone());

@@ -4,6 +4,7 @@
 mod classify;
 mod constraints;
 mod cuda;
+mod embed;
 mod fixtures;
 mod generate;
 mod images;

@@ -55,6 +55,7 @@ impl Reporter {
             Progress::Note(note) => return state.bar.suspend(|| say(note)),
             Progress::Checking => Line::waiting("Checking the input"),
             Progress::Loading => Line::waiting("Loading the model"),
+            Progress::Fitting => Line::waiting("Fitting"),
             Progress::Downloading(download) => Line::download(download),
             Progress::Running { stats, total, journal } => {
                 state.journal.get_or_insert_with(|| journal.into());

@@ -77,7 +77,9 @@ pub(super) fn summary(stats: &Stats, output: Option<&str>) -> String {
     if stats.skipped_files > 0 {
         lines.push(format!("Skipped {} (hidden, or of another kind).", count(stats.skipped_files, "file")));
     }
-    if stats.cut_off_rows > 0 {
+    if stats.cut_off_rows > 0 && stats.stages.iter().any(|stage| stage.name == "embed") {
+        lines.push(format!("Cut {} to the model's length limit.", count(stats.cut_off_rows, "text")));
+    } else if stats.cut_off_rows > 0 {
         lines.push(format!(
             "{} cut off at --max-tokens or by the model's context.",
             count(stats.cut_off_rows, "answer")

@@ -9,7 +9,7 @@ use arrow::compute::{CastOptions, can_cast_types, cast_with_options};
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use indexmap::IndexMap;
 
-use crate::io::{ColumnType, CsvOptions, Error, Result};
+use crate::io::{ColumnType, CsvOptions, Error, MIXED_MODELS, MODEL_RECORD, Result};
 
 /// Checks that files which are read together are parts of one table. A file may lack some columns.
 #[derive(Default)]
@@ -76,7 +76,7 @@ impl StoredColumns {
                 other => other.clone(),
             };
             let mut field = field.as_ref().clone().with_nullable(true).with_data_type(kind);
-            field.metadata_mut().retain(|key, _| key.starts_with("ARROW:extension:"));
+            field.metadata_mut().retain(|key, _| key.starts_with("ARROW:extension:") || key == MODEL_RECORD);
             match self.columns.get_mut(field.name()) {
                 Some(_) if !has_rows => {}
                 Some(known) if known.from_rows => {
@@ -86,6 +86,9 @@ impl StoredColumns {
                         Error::invalid(path, format!("column {name:?} is {new} here, but {old} in {other}"))
                     })?;
                     known.field.set_data_type(both);
+                    if known.field.metadata().get(MODEL_RECORD) != field.metadata().get(MODEL_RECORD) {
+                        known.field.metadata_mut().insert(MODEL_RECORD.into(), MIXED_MODELS.into());
+                    }
                 }
                 _ => {
                     self.columns.insert(field.name().clone(), Stored { field, file: path.into(), from_rows: has_rows });

@@ -1,0 +1,66 @@
+"""`forebay fit` against scikit-learn, and `forebay search` against NumPy, on the digits and a tiny encoder."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from PIL import Image
+from sklearn.datasets import load_digits
+from sklearn.linear_model import LogisticRegression
+
+CHECKPOINTS = Path(__file__).parents[2] / "models/tests/checkpoints"
+
+
+def regression(vectors, classes):
+    """scikit-learn's probabilities, after the scaling that docs/embeddings.md states."""
+    mean = vectors.mean(axis=0)
+    spread = (vectors - mean).std()
+    model = LogisticRegression(tol=1e-7, max_iter=10_000).fit((vectors - mean) / spread, classes)
+    return lambda rows: model.predict_proba((rows - mean) / spread)
+
+
+def test_fit_gives_scikit_learns_accuracy_and_probabilities(forebay, tmp_path):
+    digits = load_digits()
+    for row, (pixels, digit) in enumerate(zip(digits.images, digits.target, strict=True)):
+        (tmp_path / f"digits/{digit}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray((pixels * 255 / 16).astype(np.uint8)).save(tmp_path / f"digits/{digit}/{row:04}.png")
+    (tmp_path / "digits/9/broken.png").write_bytes(b"")
+    forebay("embed", "digits", "-m", CHECKPOINTS / "siglip", "--precision", "f32", "-o", "e.parquet", code=3)
+    report = json.loads(forebay("fit", "e.parquet", "-o", "head", "--json").stdout)
+    forebay("classify", "digits", "-m", "head", "--precision", "f32", "-o", "labels.parquet", code=3)
+
+    table = pd.read_parquet(tmp_path / "e.parquet").dropna(subset="embedding")
+    vectors, classes = np.stack(table["embedding"]).astype(float), table["class"].astype(int).to_numpy()
+    held_out = (table.groupby("class").cumcount() % 5 == 4).to_numpy()
+    guesses = regression(vectors[~held_out], classes[~held_out])(vectors[held_out]).argmax(axis=1)
+    assert (report["rows"], report["skipped_rows"], report["held_out_rows"]) == (1797, 1, held_out.sum())
+    assert report["accuracy"] == pytest.approx((guesses == classes[held_out]).mean(), abs=0.01)
+
+    labels = pd.read_parquet(tmp_path / "labels.parquet").dropna(subset="label")
+    expected = regression(vectors, classes)(vectors)
+    assert (labels["label"].astype(int) == expected.argmax(axis=1)).mean() > 0.99
+    assert np.abs(labels["score"] - expected.max(axis=1)).mean() < 0.01
+
+
+@pytest.mark.parametrize("kind", [pa.list_(pa.float32()), pa.large_list(pa.float64())])
+@pytest.mark.parametrize("count", [1, 40, 9000])
+def test_search_gives_numpys_nearest_rows_with_ties_in_order(forebay, tmp_path, kind, count):
+    rng = np.random.default_rng(0)
+    vectors = rng.normal(size=(300, 32)).astype(np.float32)[rng.integers(0, 300, 5000)]
+    rows = [None if row % 7 == 0 else vector.tolist() for row, vector in enumerate(vectors)]
+    rows[1], rows[2], rows[3] = [0.0] * 32, [float("nan")] * 32, [None] + [1.0] * 31
+    table = pa.table({"id": range(5000), "embedding": pa.array(rows, kind)})
+    pq.write_table(table, tmp_path / "e.parquet", row_group_size=300)
+    text, query = json.loads((CHECKPOINTS / "bert/expected.json").read_text())["texts"][0]
+    model = ["-m", CHECKPOINTS / "bert", "--precision", "f32"]
+    forebay("search", "e.parquet", "--text", text, *model, "--top-k", count, "-o", "found.parquet")
+
+    cosines = (vectors * np.array(query)).sum(axis=1) / np.linalg.norm(vectors, axis=1)
+    nearest = [row for row in np.argsort(-cosines, kind="stable") if row % 7 and row > 3][:count]
+    found = pd.read_parquet(tmp_path / "found.parquet")
+    assert found["id"].tolist() == nearest
+    assert found["score"].to_numpy() == pytest.approx(cosines[nearest], abs=1e-5)
