@@ -33,7 +33,9 @@ mod tasks;
 
 pub use arrow;
 pub use bench::{Bench, BenchReport, BenchTask, StageRate};
-pub use dataset::{Batches, Cancel, Dataset, Fit, FitReport, Observer, Progress, Resources, RunOptions, Search, SortKey, Stats};
+pub use dataset::{
+    Batches, Cancel, Dataset, Fit, FitReport, Observer, Progress, Resources, RunOptions, Search, SortKey, Stats,
+};
 pub use engine::{MaxErrors, StageStats};
 pub use error::{Error, Result};
 pub use forebay_models::{BackendKind, DeviceChoice, Download, Precision, Simd};

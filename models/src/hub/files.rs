@@ -14,7 +14,7 @@ use super::name::is_plain_path;
 use super::settings::Settings;
 use super::{Download, HubError};
 use crate::arch::encoder_config::Family;
-use crate::{Error, Result, random};
+use crate::{Error, Head, Result, random};
 
 /// Every file but the weights that can change a model's answers. A model has only some of them.
 pub(super) const SETTINGS_FILES: [&str; 11] = [
@@ -140,6 +140,8 @@ impl ModelFiles {
         match &self.commit {
             Some(commit) => hasher.update(commit.as_bytes()),
             None if self.has_random_weights() => hasher.update(self.name.as_bytes()),
+            // A fitted model's weights are in its config.json.
+            None if Head::is_fitted(&self.json("config.json")?) => {}
             None => names.extend(self.weight_names()?),
         }
         for name in names {

@@ -1,7 +1,7 @@
 //! Models with random weights.
 
 use forebay_models::{
-    BackendKind, Capacity, Chat, ImageModel, Decoding, Generator, ModelFiles, Piece, Pixels, Prompter, Request,
+    BackendKind, Capacity, Chat, Decoding, Generator, ImageModel, ModelFiles, Piece, Pixels, Prompter, Request,
 };
 
 use crate::fixtures::{DECODERS, on_cpu, path};
