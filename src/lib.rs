@@ -34,7 +34,8 @@ mod tasks;
 pub use arrow;
 pub use bench::{Bench, BenchReport, BenchTask, StageRate};
 pub use dataset::{
-    Batches, Cancel, Dataset, Fit, FitReport, Observer, Progress, Resources, RunOptions, Search, SortKey, Stats,
+    Aggregate, Batches, Cancel, Dataset, Expr, Fit, FitReport, GroupBy, Join, JoinKind, Melt, Observer, Partitioning,
+    Progress, Resample, Resources, Rolling, RunOptions, Search, SortKey, Statistic, Stats, Value, Window, col, lit,
 };
 pub use engine::{MaxErrors, StageStats};
 pub use error::{Error, Result};

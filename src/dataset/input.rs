@@ -4,14 +4,17 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::SortKey;
 use super::frame::Frame;
 use super::lower::{Lowering, Wants};
+use super::memory::Memory;
 use crate::Result;
 use crate::io::Source;
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Input {
+    Memory(Memory),
     #[serde(untagged)]
     Files(Source),
 }
@@ -19,8 +22,14 @@ pub(super) enum Input {
 impl Input {
     pub(super) fn lower(&self, lowering: &Lowering, wants: Wants) -> Result<Frame> {
         match self {
+            Self::Memory(memory) => memory.lower(lowering, wants),
             Self::Files(source) => lowering.scan(source.clone(), wants),
         }
+    }
+
+    /// What the rows are known to be sorted by.
+    pub(super) fn sorted(&self) -> Vec<SortKey> {
+        if let Self::Memory(memory) = self { memory.sorted.clone() } else { Vec::new() }
     }
 }
 
@@ -28,6 +37,7 @@ impl Input {
 impl fmt::Debug for Input {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Memory(memory) => memory.fmt(f),
             Self::Files(source) => source.fmt(f),
         }
     }

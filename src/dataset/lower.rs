@@ -51,9 +51,11 @@ impl Lowering {
                 small_batches: wants.small_batches || step.model().is_some(),
             })
         };
-        let mut frame = dataset.source.lower(self, from(0))?;
+        let (mut frame, mut sorted) = (dataset.source.lower(self, from(0))?, dataset.source.sorted());
         for (index, step) in dataset.steps.iter().enumerate() {
-            frame = step.lower(frame, self, from(index + 1))?;
+            frame = step.lower(frame, &sorted, self, from(index + 1))?;
+            let is_number = |name: &str| frame.field(name, "").is_ok_and(|field| field.data_type().is_numeric());
+            sorted = step.sorted_after(sorted, is_number);
         }
         Ok(frame)
     }

@@ -10,12 +10,16 @@
 
 mod classes;
 mod embeddings;
+mod exact;
+mod expr;
 mod frame;
 mod inference;
 mod input;
 mod job;
 mod journal_folder;
+mod look;
 mod lower;
+mod memory;
 mod ops;
 mod options;
 mod physical;
@@ -34,9 +38,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use self::embeddings::{Fit, FitReport, Search};
+pub use self::expr::{Expr, Value, col, lit};
 use self::input::Input;
 pub use self::job::Batches;
-pub use self::ops::SortKey;
+pub use self::ops::{
+    Aggregate, GroupBy, Join, JoinKind, Melt, Partitioning, Resample, Rolling, SortKey, Statistic, Window,
+};
 pub use self::options::{Cancel, Observer, Progress, Resources, RunOptions};
 pub use self::stats::Stats;
 use self::step::Step;

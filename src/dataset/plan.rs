@@ -10,10 +10,10 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::datasource::source_as_provider;
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
-use datafusion::logical_expr::{FetchType, LogicalPlan};
+use datafusion::logical_expr::{FetchType, LogicalPlan, SkipType};
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion::physical_plan::{ExecutionPlan, displayable, execute_stream};
 use futures::StreamExt;
 use tokio::runtime::{Builder, Handle, Runtime};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
@@ -29,6 +29,8 @@ use crate::tasks::Provenance;
 use crate::{Error, Result};
 
 pub(super) struct Plan {
+    /// The number of the result's partitions, unless only its rows can tell.
+    pub(super) partitions: Option<usize>,
     /// The models, each after those that feed it.
     pub(super) operators: Vec<Arc<Operator>>,
     /// The bytes that each of them may have in flight.
@@ -88,6 +90,7 @@ impl Plan {
         Ok(Self {
             subset: (!narrowing.is_empty()).then(|| xxh3_64(format!("{narrowing:?}").as_bytes())),
             memory_per_model: (memory - memory / 16 - table_memory) / operators.len().max(1),
+            partitions: frame.partitions,
             operators,
             id: xxh3_128(format!("{:?} {dataset:?}", std::env::current_dir().ok()).as_bytes()),
             sources,
@@ -136,7 +139,7 @@ impl Plan {
         let mut most = None;
         let visit = |plan: &LogicalPlan| {
             if extension::<InferenceNode>(plan).is_some_and(|node| Arc::ptr_eq(&node.operator, operator)) {
-                most = self.bound(plan);
+                most = self.rows(plan, false);
             }
             Ok(TreeNodeRecursion::Continue)
         };
@@ -144,25 +147,39 @@ impl Plan {
         most
     }
 
-    fn bound(&self, plan: &LogicalPlan) -> Option<u64> {
-        let below = || plan.inputs().into_iter().map(|input| self.bound(input)).sum::<Option<u64>>();
+    /// The rows that a plan of one count would count, if that is known without reading them.
+    pub(super) fn known_count(&self) -> Option<u64> {
+        let mut chain = std::iter::successors(Some(&self.logical), |plan| plan.inputs().first().copied());
+        self.rows(chain.find(|plan| matches!(plan, LogicalPlan::Aggregate(_)))?.inputs()[0], true)
+    }
+
+    /// The number of rows that `plan` gives or, unless it must be `exact`, an upper bound on it.
+    fn rows(&self, plan: &LogicalPlan, exact: bool) -> Option<u64> {
+        let below = || plan.inputs().into_iter().map(|input| self.rows(input, exact)).sum::<Option<u64>>();
         let (rows, fetch) = match plan {
-            LogicalPlan::Limit(limit) => match limit.get_fetch_type() {
-                Ok(FetchType::Literal(fetch)) => (below(), fetch),
-                _ => (below(), None),
+            LogicalPlan::Limit(limit) => match (limit.get_skip_type(), limit.get_fetch_type()) {
+                (Ok(SkipType::Literal(skip)), Ok(FetchType::Literal(fetch))) => {
+                    (below().map(|rows| rows.saturating_sub(skip as u64)), fetch)
+                }
+                _ => (None, None),
             },
             LogicalPlan::Sort(sort) => (below(), sort.fetch),
             LogicalPlan::TableScan(scan) => {
                 let table = source_as_provider(&scan.source).ok()?;
                 let known = self.lengths.iter().find(|(other, _)| Arc::ptr_eq(other, &table));
-                (known.map(|&(_, rows)| rows), scan.fetch)
+                (known.filter(|_| scan.filters.is_empty()).map(|&(_, rows)| rows), scan.fetch)
             }
             LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) | LogicalPlan::Union(_) => (below(), None),
             _ if extension::<InferenceNode>(plan).is_some() => (below(), None),
             _ if extension::<StageNode>(plan).is_some_and(|node| node.stage.row_for_row()) => (below(), None),
             _ => (None, None),
         };
-        rows.into_iter().chain(fetch.map(|rows| rows as u64)).min()
+        rows.into_iter().chain(fetch.filter(|_| rows.is_some() || !exact).map(|rows| rows as u64)).min()
+    }
+
+    /// The operators, one a line, each above those that feed it.
+    pub(super) fn explain(&self) -> String {
+        displayable(&*self.physical).indent(false).to_string()
     }
 
     /// Starts the plan. Every model must have been loaded.

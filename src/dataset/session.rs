@@ -8,14 +8,14 @@ use datafusion::execution::context::QueryPlanner;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::SessionConfig;
 
-use super::{RunOptions, inference, physical, stage};
+use super::{RunOptions, exact, inference, physical, stage};
 use crate::{Error, Result};
 
 /// A session whose operators spill beyond half of the run's memory.
@@ -36,13 +36,16 @@ pub(super) fn session(options: &RunOptions) -> Result<SessionState> {
     let mut rules = PhysicalOptimizer::new().rules;
     rules.insert(0, Arc::new(physical::KeepOrder));
 
-    Ok(SessionStateBuilder::new()
+    let mut session = SessionStateBuilder::new()
         .with_config(config)
         .with_runtime_env(resources.with_disk_manager_builder(disk).build_arc()?)
         .with_default_features()
         .with_physical_optimizer_rules(rules)
         .with_query_planner(Arc::new(Planner))
-        .build())
+        .build();
+    session.add_analyzer_rule(Arc::new(exact::Exact));
+    session.register_udaf(Arc::new(exact::correlation()))?;
+    Ok(session)
 }
 
 /// DataFusion's operators count their batches in rows, and hold several, so they must suit the widest likely row.

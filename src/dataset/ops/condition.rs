@@ -8,7 +8,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable, Operator};
 
 use crate::io::TextReason;
 
-pub(super) fn check(condition: &Expr, schema: &DFSchema) -> Result<()> {
+pub(in crate::dataset) fn check(condition: &Expr, schema: &DFSchema) -> Result<()> {
     let check_part = |part: &Expr| {
         let fault = match part {
             Expr::AggregateFunction(_) | Expr::WindowFunction(_) => Some("a condition sees one row at a time".into()),

@@ -1,20 +1,25 @@
 //! Choosing rows and putting them in order.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, UInt64Array};
+use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use datafusion::common::SchemaError;
-use datafusion::error::DataFusionError;
 use datafusion::execution::SessionState;
+use datafusion::functions_aggregate::expr_fn::{first_value, min};
+use datafusion::logical_expr::ident;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::strings;
 use crate::dataset::frame::Frame;
 use crate::dataset::physical::{Context, Rows};
 use crate::dataset::stage::{Stage, wider_batch, wider_schema};
-use crate::dataset::{Dataset, Step};
+use crate::dataset::{Dataset, Expr, Step};
 use crate::{Error, Result};
+
+/// A hidden column that orders the rows within one step.
+pub(super) const POSITION: &str = "__forebay_position";
 
 /// A column to sort by.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,9 +47,9 @@ impl SortKey {
 }
 
 impl Dataset {
-    /// Keeps the rows for which a SQL condition is true. After a model, a condition on the model's input is
-    /// applied before it.
-    pub fn filter(self, condition: impl Into<String>) -> Self {
+    /// Keeps the rows for which a condition, such as a string of SQL, is true. After a model, a condition on the
+    /// model's input is applied before it.
+    pub fn filter(self, condition: impl Into<Expr>) -> Self {
         self.then(Step::Filter(condition.into()))
     }
 
@@ -53,37 +58,63 @@ impl Dataset {
         self.then(Step::Limit(rows))
     }
 
+    /// Keeps the last rows, which it holds in memory.
+    pub fn tail(self, rows: usize) -> Self {
+        self.then(Step::Tail(rows))
+    }
+
+    /// Keeps the first of the rows that agree in these columns, or in every column if none is named.
+    pub fn distinct(self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.then(Step::Distinct(strings(columns)))
+    }
+
     /// Sorts the rows, keeping ties in their order. It spills to disk to stay within the memory limit.
     pub fn sort(self, keys: impl IntoIterator<Item = SortKey>) -> Self {
         self.then(Step::Sort(keys.into_iter().collect()))
     }
+
+    /// Puts the rows in a random order that depends only on the seed and on their number.
+    pub fn shuffle(self, seed: u64) -> Self {
+        self.then(Step::Shuffle(seed))
+    }
+
+    /// Reads the input's files in a random order that depends only on the seed and on their names. It applies to
+    /// the reading, wherever it is written.
+    pub fn shuffle_files(mut self, seed: u64) -> Self {
+        self.steps.insert(0, Step::ShuffleFiles(seed));
+        self
+    }
 }
 
 impl Frame {
-    pub(in crate::dataset) fn filter(self, condition: &str, session: &SessionState) -> Result<Self> {
-        let schema = Arc::clone(self.plan.schema());
-        let filtered = self.then(|plan| {
-            let expression = session.create_logical_expr(condition, &schema)?;
-            super::condition::check(&expression, &schema)?;
-            plan.filter(expression)
-        });
-        filtered.map_err(|error| {
-            if let Error::Query(error) = &error
-                && let DataFusionError::SchemaError(cause, _) = error.find_root()
-                && let SchemaError::FieldNotFound { field, .. } = &**cause
-            {
-                let advice =
-                    "In a condition, text goes in 'single quotes' and a name with spaces or dots in \"double\".";
-                let name =
-                    field.relation.as_ref().map_or(field.name.clone(), |table| format!("{table}.{}", field.name));
-                return Error::no_column(&name, schema.as_arrow(), advice);
+    pub(in crate::dataset) fn filter(self, condition: &Expr, session: &SessionState) -> Result<Self> {
+        match self.expression(condition, "filter by", session)? {
+            (lowered, DataType::Boolean | DataType::Null) => self.then(|plan| plan.filter(lowered)),
+            (_, kind) => {
+                Err(Error::Invalid(format!("cannot filter by `{condition}`: it is {kind}, not true or false")))
             }
-            Error::Invalid(format!("cannot filter by `{condition}`: {error}"))
-        })
+        }
     }
 
     pub(in crate::dataset) fn limit(self, rows: usize) -> Result<Self> {
         self.then(|plan| plan.limit(0, Some(rows.min(i64::MAX as usize))))
+    }
+
+    pub(in crate::dataset) fn tail(self, rows: usize) -> Result<Self> {
+        self.through(Tail(rows))
+    }
+
+    pub(in crate::dataset) fn distinct(self, names: &[String]) -> Result<Self> {
+        let every = Vec::from_iter(self.fields().map(|field| field.name().clone()));
+        let names = if names.is_empty() { &every } else { names };
+        self.named(names, "Compare rows by some of those.")?;
+        let frame = self.unpartitioned()?;
+        let all = Vec::from_iter(frame.schema().fields().iter().map(|field| field.name().clone()));
+        let (keys, others): (Vec<_>, Vec<_>) = all.iter().partition(|name| names.contains(name));
+        let first = |name: &String| first_value(ident(name), vec![ident(POSITION).sort(true, false)]).alias(name);
+        let firsts = others.into_iter().map(first).chain([min(ident(POSITION)).alias(POSITION)]);
+        let groups = frame.numbered()?.then(|plan| plan.aggregate(keys.into_iter().map(ident), firsts))?;
+        groups.by_position()?.project(all.iter().map(ident).collect())
     }
 
     pub(in crate::dataset) fn sort(self, keys: &[SortKey]) -> Result<Self> {
@@ -94,14 +125,55 @@ impl Frame {
         if order.is_empty() { Ok(self) } else { self.unpartitioned()?.then(|plan| plan.sort(order)) }
     }
 
+    /// Sorts by one column, smallest first, unless that is how the rows are `sorted` already.
+    pub(super) fn ordered_by(self, name: &str, sorted: &[SortKey]) -> Result<Self> {
+        let key = SortKey::ascending(name);
+        if sorted.first() == Some(&key) { Ok(self) } else { self.sort(&[key]) }
+    }
+
+    pub(in crate::dataset) fn shuffle(self, seed: u64) -> Result<Self> {
+        self.unpartitioned()?.scrambled_numbers(POSITION, seed)?.by_position()
+    }
+
+    /// Adds [`POSITION`].
+    pub(super) fn numbered(self) -> Result<Self> {
+        self.through(Number { name: POSITION, seed: None })
+    }
+
+    /// Sorts by [`POSITION`], and drops it.
+    pub(super) fn by_position(self) -> Result<Self> {
+        self.then(|plan| plan.sort([ident(POSITION).sort(true, false)]))?.retain(|name| name != POSITION)
+    }
+
     /// Adds a column of numbers that look random, and depend only on the seed and the row's position.
     pub(in crate::dataset) fn scrambled_numbers(self, name: &'static str, seed: u64) -> Result<Self> {
         self.through(Number { name, seed: Some(seed) })
     }
 }
 
+/// The column that an operation works along: the one that it names, or else the one that the rows are sorted by.
+pub(super) fn axis<'a>(on: Option<&'a String>, sorted: &'a [SortKey], operation: &str) -> Result<&'a String> {
+    on.or(sorted.first().map(|key| &key.column))
+        .ok_or_else(|| Error::Invalid(format!("{operation} needs a column. Name it with `on`, or sort by it first.")))
+}
+
+/// Adds a last column, which makes the batches fit `schema`: a function of each row's position.
+pub(in crate::dataset) fn number_rows(
+    input: Rows,
+    schema: SchemaRef,
+    number: impl Fn(u64) -> u64 + Send + 'static,
+) -> Rows {
+    let mut positions = 0..0;
+    Box::new(input.map(move |batch| {
+        let batch = batch?;
+        positions = positions.end..positions.end + batch.num_rows() as u64;
+        let numbers = UInt64Array::from_iter_values(positions.clone().map(&number));
+        wider_batch(&batch, [Arc::new(numbers) as ArrayRef], &schema)
+    }))
+}
+
 /// Adds each row's position, or with a seed a hash of it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 struct Number {
     name: &'static str,
     seed: Option<u64>,
@@ -113,14 +185,8 @@ impl Stage for Number {
     }
 
     fn run(&self, input: Rows, output: SchemaRef, _: &Context) -> Result<Rows> {
-        let (seed, mut positions) = (self.seed, 0..0_u64);
-        Ok(Box::new(input.map(move |batch| {
-            let batch = batch?;
-            positions = positions.end..positions.end + batch.num_rows() as u64;
-            let number = |position: u64| seed.map_or(position, |seed| xxh3_64_with_seed(&position.to_le_bytes(), seed));
-            let numbers = UInt64Array::from_iter_values(positions.clone().map(number));
-            wider_batch(&batch, [Arc::new(numbers) as ArrayRef], &output)
-        })))
+        let seed = self.seed;
+        Ok(number_rows(input, output, move |row| seed.map_or(row, |seed| xxh3_64_with_seed(&row.to_le_bytes(), seed))))
     }
 
     fn reads(&self) -> Option<Vec<String>> {
@@ -129,5 +195,37 @@ impl Stage for Number {
 
     fn row_for_row(&self) -> bool {
         true
+    }
+}
+
+#[derive(Debug)]
+struct Tail(usize);
+
+impl Stage for Tail {
+    fn schema(&self, input: &Schema) -> Result<Schema> {
+        Ok(input.clone())
+    }
+
+    fn run(&self, input: Rows, _: SchemaRef, _: &Context) -> Result<Rows> {
+        let (mut kept, mut rows) = (VecDeque::<RecordBatch>::new(), 0);
+        for batch in input {
+            let batch = batch?;
+            rows += batch.num_rows();
+            kept.push_back(batch);
+            while rows > self.0
+                && let Some(oldest) = kept.pop_front()
+            {
+                let dropped = oldest.num_rows().min(rows - self.0);
+                rows -= dropped;
+                if dropped < oldest.num_rows() {
+                    kept.push_front(oldest.slice(dropped, oldest.num_rows() - dropped));
+                }
+            }
+        }
+        Ok(Box::new(kept.into_iter().map(Ok)))
+    }
+
+    fn reads(&self) -> Option<Vec<String>> {
+        Some(Vec::new())
     }
 }

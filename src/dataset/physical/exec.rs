@@ -36,19 +36,26 @@ pub(in crate::dataset) struct Context {
 }
 
 impl Context {
+    pub(super) fn with_task(&self, task: TaskContext) -> Self {
+        Self { task: Arc::new(task), ..self.clone() }
+    }
+
     /// Starts a plan of one partition.
     pub(in crate::dataset) fn read(&self, plan: &Arc<dyn ExecutionPlan>) -> Result<Rows> {
         let mut stream = plan.execute(0, Arc::clone(&self.task))?;
         let (handle, mut consumer) = (self.handle.clone(), self.consumer.clone());
-        Ok(Box::new(std::iter::from_fn(move || {
-            handle.block_on(async {
-                tokio::select! {
-                    biased;
-                    _ = consumer.changed() => Some(Err(Error::Cancelled)),
-                    batch = stream.next() => batch.map(|batch| batch.map_err(Error::from)),
-                }
+        Ok(Box::new(
+            std::iter::from_fn(move || {
+                handle.block_on(async {
+                    tokio::select! {
+                        biased;
+                        _ = consumer.changed() => Some(Err(Error::Cancelled)),
+                        batch = stream.next() => batch.map(|batch| batch.map_err(Error::from)),
+                    }
+                })
             })
-        })))
+            .fuse(),
+        ))
     }
 }
 

@@ -1,9 +1,10 @@
 //! Operators that give their rows in a defined order and within the memory limit, in place of DataFusion's.
 //!
-//! DataFusion's sort is unstable and is dropped wherever SQL promises no order, and its union interleaves its inputs.
-//! [`KeepOrder`] replaces them before any other rule can rely on that, for SQL and for steps alike.
+//! DataFusion's sort is unstable and is dropped wherever SQL promises no order, its union interleaves its inputs, and
+//! its hash join cannot spill. [`KeepOrder`] replaces them before any other rule runs, for SQL and for steps alike.
 
 mod exec;
+mod join;
 mod sort;
 mod spill;
 
@@ -14,10 +15,12 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::union::UnionExec;
 
 pub(super) use self::exec::{Context, OrderedExec, Rows, or_error};
+pub(super) use self::spill::{Held, data_bytes, owned};
 use super::stage::new_batch;
 
 #[derive(Debug)]
@@ -30,6 +33,8 @@ impl PhysicalOptimizerRule for KeepOrder {
                 Transformed::yes(sort::plan(unstable))
             } else if let Some(union) = plan.downcast_ref::<UnionExec>() {
                 Transformed::yes(concatenation(union))
+            } else if let Some(hash) = plan.downcast_ref::<HashJoinExec>().filter(|hash| join::can_replace(hash)) {
+                Transformed::yes(join::plan(hash))
             } else {
                 Transformed::no(plan)
             })

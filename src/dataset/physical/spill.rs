@@ -22,8 +22,58 @@ pub(super) fn reserve(name: &str, context: &Context) -> MemoryReservation {
     MemoryConsumer::new(name).with_can_spill(true).register(context.task.memory_pool())
 }
 
+/// Takes batches for as long as `memory` can pay their `cost`, and one more. It also tells whether that was all.
+pub(super) fn gather(
+    input: &mut Rows,
+    memory: &MemoryReservation,
+    cost: impl Fn(&RecordBatch) -> usize,
+) -> Result<(Vec<RecordBatch>, bool)> {
+    let mut batches = Vec::new();
+    for batch in input {
+        let batch = owned(&batch?)?;
+        let fits = memory.try_grow(cost(&batch)).is_ok();
+        batches.push(batch);
+        if !fits {
+            return Ok((batches, false));
+        }
+    }
+    Ok((batches, true))
+}
+
+/// All the rows of a stream, to be read any number of times: in memory as far as they fit, and the rest on disk.
+pub(in crate::dataset) struct Held {
+    pub(in crate::dataset) rows: u64,
+    first: Vec<RecordBatch>,
+    rest: Option<Spill>,
+    memory: Arc<MemoryReservation>,
+}
+
+impl Held {
+    pub(in crate::dataset) fn new(mut input: Rows, context: &Context) -> Result<Self> {
+        let memory = reserve("held rows", context);
+        let (first, is_all) = gather(&mut input, &memory, RecordBatch::get_array_memory_size)?;
+        let mut rows = first.iter().map(|batch| batch.num_rows() as u64).sum();
+        let rest = first.first().filter(|_| !is_all).map(|sample| {
+            let mut count = |batch: RecordBatch| {
+                rows += batch.num_rows() as u64;
+                owned(&batch)
+            };
+            Spill::write(input.map(|batch| count(batch?)), sample.schema_ref(), context)
+        });
+        let rest = rest.transpose()?;
+        Ok(Self { rows, first, rest, memory: Arc::new(memory) })
+    }
+
+    pub(in crate::dataset) fn read(&self) -> Result<Rows> {
+        let (rest, memory) = (self.rest.clone().map(Spill::read).transpose()?, Arc::clone(&self.memory));
+        Ok(Box::new(self.first.clone().into_iter().map(Ok).chain(rest.into_iter().flatten()).inspect(move |_| {
+            let _held_until_the_end = &memory;
+        })))
+    }
+}
+
 /// A copy that keeps alive only its own rows. A slice would hold, and be charged for, all that it was cut from.
-pub(super) fn owned(batch: &RecordBatch) -> Result<RecordBatch> {
+pub(in crate::dataset) fn owned(batch: &RecordBatch) -> Result<RecordBatch> {
     let copy = |column: &ArrayRef| {
         let data = column.to_data();
         let mut copy = MutableArrayData::new(vec![&data], false, data.len());
@@ -65,11 +115,16 @@ pub(super) fn without_spare_text(column: ArrayRef) -> ArrayRef {
     }
 }
 
-/// Batches on disk. The file goes when this does.
+/// Batches on disk. The file goes with the last clone.
+#[derive(Clone)]
 pub(super) struct Spill(RefCountedTempFile);
 
 impl Spill {
-    pub(super) fn write(rows: Rows, schema: &Schema, context: &Context) -> Result<Self> {
+    pub(super) fn write(
+        rows: impl Iterator<Item = Result<RecordBatch>>,
+        schema: &Schema,
+        context: &Context,
+    ) -> Result<Self> {
         let spill = Self(context.task.runtime_env().disk_manager.create_tmp_file("keeping rows on disk")?);
         let fault = |error| spill.fault(error);
         let mut writer = StreamWriter::try_new_buffered(spill.0.inner().as_file(), schema).map_err(fault)?;
