@@ -27,6 +27,8 @@ proptest! {
 
     #[test]
     fn a_whole_table_has_the_statistics_of_its_rows(case in case(), mut measures in any_measures()) {
+        // DataFusion gives a population of one value no variance, even if that value is not finite.
+        prop_assume!(case.rows.iter().filter(|row| !row[X].is_null()).count() != 1);
         measures.extend([(Statistic::Min, S), (Statistic::Max, T), (Statistic::Last, S)]);
         let expected = Row::from_iter(measured(&measures, &case.rows));
         prop_assert_eq!(rows(&case.dataset().aggregate(aggregates(&measures))), [expected]);
