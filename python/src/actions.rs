@@ -20,6 +20,14 @@ pub(crate) fn prepare(dataset: Option<Dataset>, arguments: &Arguments<'_, '_>) -
             batches.try_for_each(|batch| outbox.send(Message::Batch(batch?)))
         }),
         ("schema", Some(rows)) => sending(Message::Schema, move |options| rows.schema_with(options)),
+        ("search", Some(rows)) => {
+            let query = arguments.parse()?;
+            sending(Message::Dataset, move |options| rows.search(&query, options))
+        }
+        ("fit", Some(rows)) => {
+            let (folder, how): (String, _) = arguments.parse()?;
+            as_json(move |options| rows.fit(&how, &folder, options))
+        }
         ("pull", None) => {
             let model = arguments.parse()?;
             as_json(move |options| forebay::pull_with(model, options))

@@ -51,6 +51,7 @@ pub(crate) fn step(
         "sort" => input()?.sort(arguments.parse::<Vec<forebay::SortKey>>()?),
 
         "classify" => input()?.classify(arguments.parse::<OnPhotos<_>>()?.task),
+        "embed" => input()?.embed(arguments.parse::<OnPhotos<_>>()?.task),
         "generate" => input()?.generate(arguments.parse()?),
         _ => return Err(PyValueError::new_err(format!("there is no step {call:?}"))),
     }))
