@@ -20,6 +20,11 @@ pub(crate) fn prepare(dataset: Option<Dataset>, arguments: &Arguments<'_, '_>) -
             batches.try_for_each(|batch| outbox.send(Message::Batch(batch?)))
         }),
         ("schema", Some(rows)) => sending(Message::Schema, move |options| rows.schema_with(options)),
+        ("materialize", Some(rows)) => sending(Message::Dataset, move |options| rows.materialize(options)),
+        ("count", Some(rows)) => as_json(move |options| rows.count(options)),
+        ("size_bytes", Some(rows)) => as_json(move |options| rows.size_bytes(options)),
+        ("num_partitions", Some(rows)) => as_json(move |options| rows.num_partitions(options)),
+        ("explain", Some(rows)) => as_json(move |options| rows.explain(options)),
         ("search", Some(rows)) => {
             let query = arguments.parse()?;
             sending(Message::Dataset, move |options| rows.search(&query, options))
