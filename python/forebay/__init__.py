@@ -8,7 +8,7 @@
 from forebay import aggregate
 from forebay._column import Column
 from forebay._dataset import Dataset
-from forebay._errors import Error, InvalidError, JobWarning, ModelError, StorageError
+from forebay._errors import Error, InvalidError, JobWarning, ModelError, NotFoundError, StorageError
 from forebay._expr import Expr, col, lit
 from forebay._groups import GroupedData, Groups
 from forebay._models import FitResult, Report, batch, pull
@@ -40,6 +40,7 @@ __all__ = [
     "InvalidError",
     "JobWarning",
     "ModelError",
+    "NotFoundError",
     "Report",
     "StageStats",
     "Stats",

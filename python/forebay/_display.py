@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from forebay._base import Base
 from forebay._plan import Plan
+from forebay._stats import count_of_rows
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -70,12 +71,12 @@ class Display(Base):
                 "Not run yet: show(), take() or materialize() runs the model",
             )
         elif self._plan.call == "materialized":
-            table, footer = dataset.to_arrow(limit), f"{_rows(dataset.count())}, in memory"
+            table, footer = dataset.to_arrow(limit), f"{count_of_rows(dataset.count())}, in memory"
         else:
             table = dataset.to_arrow(limit + 1)
             table, footer = (
                 table.slice(0, limit),
-                f"The first {_rows(limit)}" if len(table) > limit else _rows(len(table)),
+                f"The first {count_of_rows(limit)}" if len(table) > limit else count_of_rows(len(table)),
             )
         columns = [[_cell(value) for value in column] for column in table.columns]
         types = [_shorten(str(field.type), 24) for field in table.schema]
@@ -88,10 +89,6 @@ def _is_model(plan: Plan) -> bool:
 
 def _is_function(plan: Plan) -> bool:
     return plan.payload is not None and plan.call not in ("from_arrow", "materialized", "search")
-
-
-def _rows(count: int) -> str:
-    return f"{count:,} row{'' if count == 1 else 's'}"
 
 
 def _cell(cell: pa.Scalar) -> str:

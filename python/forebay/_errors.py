@@ -19,6 +19,10 @@ class StorageError(Error, OSError):
     """A disk or an object store failed a read or a write."""
 
 
+class NotFoundError(StorageError, FileNotFoundError):
+    """An input does not exist."""
+
+
 class ModelError(Error):
     """A model could not be found, loaded or run."""
 
@@ -62,5 +66,5 @@ def warn(message: str) -> None:
     warnings.warn(in_python_terms(message), JobWarning, stacklevel=level)
 
 
-for _class in (Error, InvalidError, StorageError, ModelError, JobWarning):
+for _class in (Error, InvalidError, StorageError, NotFoundError, ModelError, JobWarning):
     _class.__module__ = "forebay"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import decimal
 import math
 import numbers
 import sys
@@ -332,6 +333,9 @@ def col(name: str) -> Expr:
 
 def lit(value: Any) -> Expr:
     """A constant: `None`, a bool, a number, a string, a date, a datetime or a timedelta."""
+    if isinstance(value, decimal.Decimal) and value.is_finite():
+        digits = f"{value:f}"
+        return Expr({"cast": [{"lit": digits}, f"Decimal128(38, {len(digits.partition('.')[2])})"]})
     return Expr({"lit": constant(value)})
 
 

@@ -69,6 +69,19 @@ class Groups:
         return self._each(Last, on)
 
 
+class Windows(Groups):
+    """A window for each row. Columns that get no statistic stay as they are."""
+
+    def count(self, on: Names | None = None) -> Dataset:
+        """The values in the window that are not null."""
+        return self._each(_Values, on)
+
+
+class _Values(Aggregate):
+    def _function(self) -> Any:
+        return "count"
+
+
 class GroupedData(Groups):
     """The rows of a dataset, by key. Results are sorted by key."""
 
@@ -99,7 +112,7 @@ class Statistics(Base):
         """For each row, the window that ends with it: a number of rows, or a span of time such as `"5min"`."""
         is_time = isinstance(window, str | datetime.timedelta)
         size = {"time": period(window)} if is_time else {"rows": _arguments.whole("window", window, 1)}  # type: ignore[arg-type]
-        return Groups(self._copy(), "rolling", {"window": size, "on": on, "min_periods": min_periods})
+        return Windows(self._copy(), "rolling", {"window": size, "on": on, "min_periods": min_periods})
 
     def cumsum(self, on: Names | None = None) -> Dataset:
         """Replaces columns, by default the numeric ones, with their running totals."""

@@ -49,9 +49,13 @@ class Stats:
             "files skipped": self.skipped_files,
         }
         notes = "".join(f", {count:,} {what}" for what, count in counts.items() if count)
-        lines = [f"{self.rows:,} rows in {self.seconds:.2f} s{where}{notes}"]
+        lines = [f"{count_of_rows(self.rows)} in {self.seconds:.2f} s{where}{notes}"]
         width = max((len(stage.name) for stage in self.stages), default=0)
         for stage in self.stages:
             busy = min(stage.busy_seconds / stage.threads / (self.seconds or 1), 1)
-            lines.append(f"  {stage.name:{width}}  {stage.rows:>12,} rows  {busy:4.0%} busy on {stage.threads}")
+            lines.append(f"  {stage.name:{width}}  {count_of_rows(stage.rows):>16}  {busy:4.0%} busy")
         return "\n".join(lines)
+
+
+def count_of_rows(count: int) -> str:
+    return f"{count:,} row{'' if count == 1 else 's'}"

@@ -5,6 +5,7 @@ use pyo3::prelude::*;
 
 pub(crate) fn exception(py: Python<'_>, error: Error) -> PyErr {
     let class = match &error {
+        Error::Io(io::Error::Read { cause, .. }) if cause.kind() == std::io::ErrorKind::NotFound => "NotFoundError",
         Error::Io(io::Error::Read { .. } | io::Error::Write { .. })
         | Error::Journal { .. }
         | Error::Spill { .. }

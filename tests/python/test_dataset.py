@@ -1,6 +1,7 @@
 """The package's readers, expressions and table operations, against pandas."""
 
 import datetime
+import decimal
 import pickle
 
 import duckdb
@@ -86,6 +87,11 @@ def test_methods_with_rays_names_give_pandas_values(ds, frame):
 def test_a_float_constant_keeps_every_bit():
     values = np.random.default_rng(0).random(200) * 1e-5
     assert fb.from_arrow({"x": values}).filter(col("x").is_in(values)).count() == 200
+
+
+def test_a_decimal_constant_is_exact():
+    prices = [decimal.Decimal("12345678901234567.01"), decimal.Decimal("12345678901234567.02")]
+    assert fb.from_items(prices).filter(col("item") == prices[1]).take_all() == [{"item": prices[1]}]
 
 
 def test_a_string_is_sql_in_with_column_and_text_everywhere_else():
@@ -175,6 +181,7 @@ def test_statistics_equal_pandas(ds, frame):
     for statistic in ("first", "last", "var"):
         expected = frame.groupby("Shop name")["x"].agg(statistic).reset_index()
         assert_same(getattr(ds.groupby("Shop name")["x"], statistic)(), expected)
+    assert_same(ds[["x"]].rolling(3, min_periods=1).count(), frame[["x"]].rolling(3, min_periods=1).count())
     week = datetime.timedelta(weeks=1)
     assert_same(ds.resample("MS", on="t").sum("n"), frame.resample("MS", on="t")["n"].sum().reset_index())
     assert_same(ds[["t", "n"]].rolling(week, on="t").sum(), frame[["t", "n"]].rolling(week, on="t").sum())

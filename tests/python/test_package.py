@@ -111,6 +111,8 @@ def test_errors_have_a_class_and_name_arguments_instead_of_flags(tmp_path):
         fb.read_csv(path).count()
     with pytest.raises(fb.InvalidError, match='no column "a --b"'):
         fb.read_csv(path, encoding="latin-1").sort("a --b").count()
+    with pytest.raises(FileNotFoundError, match="b.csv"):
+        fb.read_csv(tmp_path / "b.csv").count()
     with pytest.raises(fb.ModelError):
         fb.read_images(PHOTOS).classify(tmp_path).take_all()
     with pytest.raises(ValueError, match="device=gpu: expected auto, cpu"):
