@@ -35,7 +35,8 @@ pub use arrow;
 pub use bench::{Bench, BenchReport, BenchTask, StageRate};
 pub use dataset::{
     Aggregate, Batches, Cancel, Dataset, Expr, Fit, FitReport, GroupBy, Join, JoinKind, Melt, Observer, Partitioning,
-    Progress, Resample, Resources, Rolling, RunOptions, Search, SortKey, Statistic, Stats, Value, Window, col, lit,
+    Progress, Resample, Resources, Rolling, RunOptions, Search, SortKey, Sql, Statistic, Stats, Value, Window, col,
+    lit,
 };
 pub use engine::{MaxErrors, StageStats};
 pub use error::{Error, Result};

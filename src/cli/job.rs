@@ -17,13 +17,8 @@ const RUNNING: &str = "Running";
 
 #[derive(clap::Args)]
 pub(super) struct JobFlags {
-    /// A .parquet, .csv, .jsonl or .arrow file, or a folder of Parquet parts if it ends in /. Without it, a
-    /// terminal gets a table and a pipe gets CSV
-    #[arg(short, long, value_name = "OUT", help_heading = OUTPUT)]
-    output: Option<String>,
-    /// Replace OUT if it exists
-    #[arg(long, help_heading = OUTPUT)]
-    overwrite: bool,
+    #[command(flatten)]
+    run: RunFlags,
     /// Keep the rows for which this SQL condition holds. One on input columns is applied before the model
     #[arg(long = "where", value_name = "SQL", help_heading = OUTPUT)]
     condition: Option<String>,
@@ -36,6 +31,18 @@ pub(super) struct JobFlags {
     /// Put this before the name of each added column
     #[arg(long, value_name = "TEXT", help_heading = OUTPUT)]
     prefix: Option<String>,
+}
+
+/// Where the rows go, and what the job may use.
+#[derive(clap::Args)]
+pub(super) struct RunFlags {
+    /// A .parquet, .csv, .jsonl or .arrow file, or a folder of Parquet parts if it ends in /. Without it, a
+    /// terminal gets a table and a pipe gets CSV
+    #[arg(short, long, value_name = "OUT", help_heading = OUTPUT)]
+    output: Option<String>,
+    /// Replace OUT if it exists
+    #[arg(long, help_heading = OUTPUT)]
+    overwrite: bool,
     /// Write the run's figures to this file, as JSON
     #[arg(long, value_name = "FILE", help_heading = OUTPUT)]
     stats: Option<PathBuf>,
@@ -89,11 +96,7 @@ impl ModelFlags {
 
 impl JobFlags {
     pub(super) fn model_options(&self) -> ModelOptions {
-        ModelOptions {
-            prefix: self.prefix.clone().unwrap_or_default(),
-            max_errors: self.max_errors,
-            ..self.model.options()
-        }
+        ModelOptions { prefix: self.prefix.clone().unwrap_or_default(), ..self.run.model_options() }
     }
 
     /// Runs `dataset`, whose last step is a model that adds the columns `added`.
@@ -115,18 +118,31 @@ impl JobFlags {
             let implied = added.iter().filter(|_| !names_added).map(|field| field.name());
             dataset = dataset.select(self.select.iter().chain(implied));
         }
+        self.run.run(&dataset, reporter, signals)
+    }
+}
 
+impl RunFlags {
+    pub(super) fn model_options(&self) -> ModelOptions {
+        ModelOptions { max_errors: self.max_errors, ..self.model.options() }
+    }
+
+    pub(super) fn options(&self, reporter: &Arc<Reporter>, signals: &Signals) -> Result<RunOptions> {
         let observer = Arc::clone(reporter);
-        let options = RunOptions {
+        Ok(RunOptions {
             overwrite: self.overwrite,
             memory_limit: self.memory_limit,
-            spill_dir: self.spill_dir,
-            journal: self.journal,
-            stats: self.stats,
+            spill_dir: self.spill_dir.clone(),
+            journal: self.journal.clone(),
+            stats: self.stats.clone(),
             stages_in_turn: false,
             observer: Some(Arc::new(move |progress| observer.show(progress))),
             cancel: signals.watch()?,
-        };
+        })
+    }
+
+    pub(super) fn run(&self, dataset: &Dataset, reporter: &Arc<Reporter>, signals: &Signals) -> Result<ExitCode> {
+        let options = self.options(reporter, signals)?;
         let stats = match &self.output {
             Some(target) => dataset.write(target, &options)?,
             None => dataset.print(&options)?,

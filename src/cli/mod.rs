@@ -12,6 +12,7 @@ mod pull;
 mod report;
 mod search;
 mod signals;
+mod sql;
 mod table;
 mod values;
 
@@ -54,6 +55,7 @@ enum Command {
     Search(search::Arguments),
     Fit(fit::Arguments),
     Generate(generate::Arguments),
+    Sql(sql::Arguments),
     Pull(pull::Arguments),
     Bench(bench::Arguments),
 }
@@ -69,6 +71,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Search(arguments) => arguments.run(&reporter, &signals),
         Command::Fit(arguments) => arguments.run(&reporter, &signals),
         Command::Generate(arguments) => arguments.run(&reporter, &signals),
+        Command::Sql(arguments) => arguments.run(&reporter, &signals),
         Command::Pull(arguments) => arguments.run(&reporter),
         Command::Bench(arguments) => arguments.run(&reporter, &signals),
     };

@@ -47,10 +47,18 @@ pub(super) struct TableFlags {
     /// Cells that mean "missing" in every column
     #[arg(long, value_name = "A,B", value_delimiter = ',', allow_hyphen_values = true)]
     null_values: Vec<String>,
+    /// Add the column path, with the file that each row came from
+    #[arg(long)]
+    include_paths: bool,
 }
 
 impl TableFlags {
     pub(super) fn source(self, inputs: Vec<String>) -> Source {
+        let (format, csv) = self.options();
+        Source::Table { inputs, format, csv }
+    }
+
+    pub(super) fn options(self) -> (Option<Format>, CsvOptions) {
         let either = |yes: bool, no: bool| (yes || no).then_some(yes);
         let csv = CsvOptions {
             delimiter: self.delimiter,
@@ -63,7 +71,8 @@ impl TableFlags {
             date_format: self.date_format,
             day_first: either(self.day_first, self.month_first),
             null_values: self.null_values,
+            include_paths: self.include_paths,
         };
-        Source::Table { inputs, format: self.format, csv }
+        (self.format, csv)
     }
 }

@@ -1,13 +1,14 @@
 //! Where a dataset's rows come from.
 
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::SortKey;
 use super::frame::Frame;
 use super::lower::{Lowering, Wants};
 use super::memory::Memory;
+use super::{SortKey, Sql};
 use crate::Result;
 use crate::io::Source;
 
@@ -15,6 +16,7 @@ use crate::io::Source;
 #[serde(rename_all = "snake_case")]
 pub(super) enum Input {
     Memory(Memory),
+    Sql(Arc<Sql>),
     #[serde(untagged)]
     Files(Source),
 }
@@ -23,6 +25,7 @@ impl Input {
     pub(super) fn lower(&self, lowering: &Lowering, wants: Wants) -> Result<Frame> {
         match self {
             Self::Memory(memory) => memory.lower(lowering, wants),
+            Self::Sql(sql) => sql.lower(lowering, wants),
             Self::Files(source) => lowering.scan(source.clone(), wants),
         }
     }
@@ -38,6 +41,7 @@ impl fmt::Debug for Input {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Memory(memory) => memory.fmt(f),
+            Self::Sql(sql) => sql.fmt(f),
             Self::Files(source) => source.fmt(f),
         }
     }

@@ -174,7 +174,7 @@ impl Job {
             reused_rows: sum(|meter| &meter.reused),
             cut_off_rows: sum(|meter| &meter.cut_off),
             first_failure: meters().find_map(|meter| meter.first_failure.get().cloned()),
-            seconds: self.started.elapsed().as_secs_f64(),
+            seconds: (self.plan.trial_time + self.started.elapsed()).as_secs_f64(),
             stages: stages.chain([self.write_stage.stats()]).collect(),
             ..self.stats.clone()
         }

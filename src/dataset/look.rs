@@ -25,7 +25,7 @@ impl Dataset {
 
     /// The operators that would run, one a line, each above those that feed it. This loads no model.
     pub fn explain(&self, options: &RunOptions) -> Result<String> {
-        Ok(Plan::new(self, options)?.explain())
+        Ok(Plan::unstarted(self, options)?.explain())
     }
 
     /// The number of rows. The job runs only if the inputs' own counts do not settle it.

@@ -9,10 +9,10 @@ use datafusion::logical_expr::{Extension, LogicalPlan};
 use super::frame::Frame;
 use super::inference::{InferenceNode, Operator};
 use super::{Dataset, Progress, RunOptions};
-use crate::Result;
 use crate::engine::lock;
-use crate::io::{KEY, PARTITION, Scan, Source};
+use crate::io::{Depth, KEY, PARTITION, Scan, Source};
 use crate::tasks::Model;
+use crate::{Error, Result};
 
 /// What the steps that follow need of the rows that they are given.
 #[derive(Clone, Copy, Debug, Default)]
@@ -29,10 +29,12 @@ pub(super) struct Lowering {
     pub(super) session: SessionState,
     pub(super) options: RunOptions,
     pub(super) found: Arc<Mutex<Found>>,
+    /// Whether types may be taken from the first rows, for a [trial](super::trial).
+    pub(super) depth: Depth,
 }
 
 /// What a plan reads and runs.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Found {
     pub(super) sources: Vec<Source>,
     pub(super) scans: Vec<Scan>,
@@ -60,9 +62,14 @@ impl Lowering {
         Ok(frame)
     }
 
-    /// Checks an input, and notes that the plan reads it.
-    pub(super) fn open(&self, source: Source) -> Result<Scan> {
-        let scan = open(source.clone(), &self.options)?;
+    /// Checks an input, unless that has been done, and notes that the plan reads it.
+    fn open(&self, source: Source, depth: Depth) -> Result<Scan> {
+        let found = lock(&self.found);
+        if let Some(index) = found.sources.iter().position(|known| *known == source) {
+            return Ok(found.scans[index].clone());
+        }
+        drop(found);
+        let scan = open(source.clone(), depth, &self.options)?;
         let mut found = lock(&self.found);
         found.sources.push(source);
         found.scans.push(scan.clone());
@@ -70,7 +77,7 @@ impl Lowering {
     }
 
     pub(super) fn scan(&self, source: Source, wants: Wants) -> Result<Frame> {
-        let scan = self.open(source)?;
+        let scan = self.open(source, if wants.small_batches { Depth::Whole } else { self.depth })?;
         let frame = self.table(scan.table(self.batch_bytes(wants)), scan.rows())?;
         Ok(Frame { partitions: Some(if frame.has(PARTITION) { scan.files() as usize } else { 1 }), ..frame })
     }
@@ -86,6 +93,15 @@ impl Lowering {
         (self.options.memory() / 128).clamp(1, if wants.small_batches { 64 << 10 } else { 1 << 20 })
     }
 
+    /// Fails on sampled types, so that the plan is made again without them. Work that is slow, or that has effects,
+    /// must not be part of a trial.
+    pub(super) fn refuse_trial(&self) -> Result<()> {
+        match lock(&self.found).scans.iter().any(Scan::is_sample) {
+            true => Err(Error::bug("a step was given sampled types")),
+            false => Ok(()),
+        }
+    }
+
     /// Adds a model's columns. Rows that came from no file, or from several, are keyed by their position.
     pub(super) fn infer(&self, frame: Frame, model: Arc<dyn Model>) -> Result<Frame> {
         let needs_key = !frame.has(KEY) && model.reads(frame.schema())?.iter().any(|name| name == KEY);
@@ -98,8 +114,8 @@ impl Lowering {
 }
 
 /// Lists and checks an input, and passes on what the user should know about it.
-pub(super) fn open(source: Source, options: &RunOptions) -> Result<Scan> {
-    let scan = options.cancel.race(move || Ok(source.open()?))?;
+pub(super) fn open(source: Source, depth: Depth, options: &RunOptions) -> Result<Scan> {
+    let scan = options.cancel.race(move || Ok(source.look(depth)?))?;
     scan.notes().iter().for_each(|note| options.tell(Progress::Note(note)));
     Ok(scan)
 }

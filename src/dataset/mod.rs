@@ -26,12 +26,14 @@ mod physical;
 mod plan;
 mod run;
 mod session;
+mod sql;
 mod stage;
 mod stats;
 mod step;
 mod system;
 #[cfg(test)]
 mod tests;
+mod trial;
 
 use std::sync::Arc;
 
@@ -45,6 +47,7 @@ pub use self::ops::{
     Aggregate, GroupBy, Join, JoinKind, Melt, Partitioning, Resample, Rolling, SortKey, Statistic, Window,
 };
 pub use self::options::{Cancel, Observer, Progress, Resources, RunOptions};
+pub use self::sql::Sql;
 pub use self::stats::Stats;
 use self::step::Step;
 use crate::io::{CsvOptions, Format, Source};

@@ -1,8 +1,8 @@
 //! A dataset that has been checked and optimised, with its memory shared out. No model is loaded yet.
 
 use std::path::Path;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -20,11 +20,13 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use super::frame::Frame;
 use super::inference::{InferenceNode, Operator};
+use super::input::Input;
 use super::lower::{Found, Lowering, Wants, open};
+use super::physical::on_all_cores;
 use super::stage::StageNode;
-use super::{Dataset, Progress, RunOptions, session};
+use super::{Dataset, Progress, RunOptions, session, trial};
 use crate::engine::lock;
-use crate::io::{Scan, Source};
+use crate::io::{Depth, Scan, Source};
 use crate::tasks::Provenance;
 use crate::{Error, Result};
 
@@ -50,6 +52,9 @@ pub(super) struct Plan {
     physical: Arc<dyn ExecutionPlan>,
     /// The physical plan's, but for what [`pin_models`](Self::pin_models) adds.
     schema: SchemaRef,
+    /// The rows, if a trial has started them, and the time that it took.
+    started: Mutex<Option<SendableRecordBatchStream>>,
+    pub(super) trial_time: Duration,
     session: SessionState,
     /// Only ever taken by `drop`.
     runtime: Option<Runtime>,
@@ -67,15 +72,52 @@ impl Plan {
         dataset: &Dataset,
         options: &RunOptions,
         wants: Wants,
-        end: impl FnOnce(Frame) -> Result<Frame>,
+        end: impl Fn(Frame) -> Result<Frame>,
+    ) -> Result<Self> {
+        let found = Arc::default();
+        let tried = Self::build(dataset, options, (wants, &end), Depth::Sample, &found);
+        let Found { sources, scans, .. } = std::mem::take(&mut *lock(&found));
+        match tried {
+            _ if !scans.iter().any(Scan::is_sample) => return tried,
+            Err(Error::Cancelled) => return tried,
+            Ok(mut plan) => {
+                let started = Instant::now();
+                if let Some(rows) = trial::run(&plan, options)? {
+                    (plan.started, plan.trial_time) = (Mutex::new(Some(rows)), started.elapsed());
+                    return Ok(plan);
+                }
+            }
+            // The sampled types may be to blame.
+            Err(_) => {}
+        }
+        let (sources, scans) = sources.into_iter().zip(scans).filter(|(_, scan)| !scan.is_sample()).unzip();
+        let found = Arc::new(Mutex::new(Found { sources, scans, ..Found::default() }));
+        Self::build(dataset, options, (wants, &end), Depth::Whole, &found)
+    }
+
+    /// The plan of the columns that the user sees, to look at. Nothing is run for a [`trial`].
+    pub(super) fn unstarted(dataset: &Dataset, options: &RunOptions) -> Result<Self> {
+        Self::build(dataset, options, (Wants::default(), &Frame::visible), Depth::Whole, &Arc::default())
+    }
+
+    fn build(
+        dataset: &Dataset,
+        options: &RunOptions,
+        (wants, end): (Wants, &dyn Fn(Frame) -> Result<Frame>),
+        depth: Depth,
+        found: &Arc<Mutex<Found>>,
     ) -> Result<Self> {
         options.tell(Progress::Checking);
         let lowering =
-            Lowering { session: session::session(options)?, options: options.clone(), found: Arc::default() };
+            Lowering { session: session::session(options)?, options: options.clone(), found: Arc::clone(found), depth };
         let frame = end(lowering.dataset(dataset, wants)?)?;
-        let Found { sources, scans, lengths, operators } = std::mem::take(&mut *lock(&lowering.found));
-        let side_tables =
-            operators.iter().map(|operator| operator.model.side_table().map(|table| open(table, options)));
+        let Found { sources, scans, lengths, operators } = lock(found).clone();
+        if !operators.is_empty() {
+            lowering.refuse_trial()?;
+        }
+        let side_tables = operators
+            .iter()
+            .map(|operator| operator.model.side_table().map(|table| open(table, Depth::Whole, options)));
         let side_tables = side_tables.map(Option::transpose).collect::<Result<_>>()?;
 
         let (mut session, memory) = (lowering.session, options.memory());
@@ -88,7 +130,10 @@ impl Plan {
         let table_memory = if logical.exists(|plan| Ok(holds_rows(plan)))? { memory / 2 } else { 0 };
         let narrowing = Vec::from_iter(dataset.steps.iter().filter(|step| step.narrows()));
         Ok(Self {
-            subset: (!narrowing.is_empty()).then(|| xxh3_64(format!("{narrowing:?}").as_bytes())),
+            subset: match &dataset.source {
+                Input::Sql(sql) => Some(xxh3_64(format!("{sql:?} {narrowing:?}").as_bytes())),
+                _ => (!narrowing.is_empty()).then(|| xxh3_64(format!("{narrowing:?}").as_bytes())),
+            },
             memory_per_model: (memory - memory / 16 - table_memory) / operators.len().max(1),
             partitions: frame.partitions,
             operators,
@@ -99,7 +144,9 @@ impl Plan {
             lengths,
             logical,
             schema: physical.schema(),
-            physical: without_gathering(physical)?,
+            physical: on_all_cores(without_gathering(physical)?, memory)?,
+            started: Mutex::default(),
+            trial_time: Duration::ZERO,
             session,
             handle: runtime.handle().clone(),
             runtime: Some(runtime),
@@ -184,6 +231,9 @@ impl Plan {
 
     /// Starts the plan. Every model must have been loaded.
     pub(super) fn execute(&self) -> Result<SendableRecordBatchStream> {
+        if let Some(rows) = lock(&self.started).take() {
+            return Ok(rows);
+        }
         let _context = self.handle.enter();
         let (batches, schema) = (execute_stream(Arc::clone(&self.physical), self.session.task_ctx())?, self.schema());
         if schema == self.physical.schema() {
@@ -197,6 +247,7 @@ impl Plan {
 impl Drop for Plan {
     /// Waits for tasks to drop their streams, which saves their journals, but not for ever on a stuck read.
     fn drop(&mut self) {
+        lock(&self.started).take();
         if let Some(runtime) = self.runtime.take() {
             runtime.shutdown_timeout(Duration::from_secs(2));
         }

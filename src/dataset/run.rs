@@ -17,7 +17,7 @@ impl Dataset {
 
     /// As [`schema`](Self::schema), in a way that can be watched and stopped.
     pub fn schema_with(&self, options: &RunOptions) -> Result<SchemaRef> {
-        Ok(Plan::new(self, options)?.schema())
+        Ok(Plan::unstarted(self, options)?.schema())
     }
 
     /// Runs the job into one file, in the format of its extension, or into a folder of Parquet parts if `target`

@@ -15,7 +15,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::SessionConfig;
 
-use super::{RunOptions, exact, inference, physical, stage};
+use super::{RunOptions, exact, inference, physical, sql, stage};
 use crate::{Error, Result};
 
 /// A session whose operators spill beyond half of the run's memory.
@@ -45,6 +45,7 @@ pub(super) fn session(options: &RunOptions) -> Result<SessionState> {
         .build();
     session.add_analyzer_rule(Arc::new(exact::Exact));
     session.register_udaf(Arc::new(exact::correlation()))?;
+    sql::install(&mut session)?;
     Ok(session)
 }
 

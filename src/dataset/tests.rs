@@ -2,7 +2,6 @@ use std::cmp::Reverse;
 use std::fs;
 use std::path::Path;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::UNIX_EPOCH;
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, Int64Type, Schema};
@@ -97,12 +96,10 @@ fn a_sort_larger_than_the_memory_limit_spills_and_is_stable() {
     let spill_dir = Some(folder.path("spill").into());
     let options = RunOptions { memory_limit: Some(4 << 20), spill_dir, ..options(&folder) };
     let mut batches = table(&folder, 40_000, 500).sort([SortKey::ascending("Group")]).stream(&options).unwrap();
-    // Spill files are unlinked as soon as they are read back, so the folder's time is their only trace.
-    let own_folder =
-        fs::File::open(fs::read_dir(folder.path("spill")).unwrap().next().unwrap().unwrap().path()).unwrap();
-    own_folder.set_modified(UNIX_EPOCH).unwrap();
     let first = batches.next().unwrap();
-    assert_ne!(own_folder.metadata().unwrap().modified().unwrap(), UNIX_EPOCH);
+    // The runs stay on disk until they have been merged.
+    let own_folder = fs::read_dir(folder.path("spill")).unwrap().next().unwrap().unwrap().path();
+    assert!(fs::read_dir(own_folder).unwrap().count() > 1);
 
     let mut expected = Vec::from_iter(0..40_000);
     expected.sort_by_key(|id| id % 7);

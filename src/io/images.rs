@@ -55,6 +55,29 @@ impl Selection for Photos {
     }
 }
 
+/// Whether the inputs hold photos and no table.
+pub(crate) fn are_photos(inputs: &[String]) -> bool {
+    struct NoTables;
+
+    impl Selection for NoTables {
+        fn describe(&self) -> String {
+            "photos".into()
+        }
+
+        fn wants(&mut self, path: &Path, _: Found) -> Result<bool> {
+            match Format::of_extension(&content_extension(path)) {
+                Some(_) => Err(Error::invalid(path, "this is a table")),
+                None => Ok(is_photo(path)),
+            }
+        }
+
+        fn follows_manifests(&self) -> bool {
+            false
+        }
+    }
+    Listing::take(inputs, &mut NoTables).is_ok()
+}
+
 /// The extension decides. A name with none, as downloads often have, is judged by the file's first bytes.
 pub(super) fn is_photo(path: &Path) -> bool {
     let extension = extension(path);

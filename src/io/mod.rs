@@ -25,17 +25,21 @@ mod parallel;
 mod parquet;
 pub mod photo;
 mod provider;
+mod shard;
 mod source;
 mod table;
 #[cfg(test)]
 pub(crate) mod testing;
 
-pub(crate) use cells::TextReason;
+pub(crate) use cells::{TextReason, TimePattern};
 pub use error::{Error, Result};
 pub use format::Format;
+pub(crate) use images::are_photos;
 pub use options::{ColumnType, CsvOptions};
 pub(crate) use output::CellText;
 pub use output::{Output, Writer};
+pub(crate) use parallel::map_in_order;
+pub(crate) use source::Depth;
 pub use source::{Scan, Source};
 
 /// The names of columns that forebay adds for its own use start with this.

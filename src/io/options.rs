@@ -11,8 +11,9 @@ use super::{Error, Result};
 
 /// How to read CSV. Whatever is left at its default is worked out from each file.
 ///
-/// `encoding`, `date_format` and `day_first` apply to JSON Lines too, and `column_types` to every format.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// `encoding`, `date_format` and `day_first` apply to JSON Lines too, and `column_types` and `include_paths` to every
+/// format.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct CsvOptions {
     /// The ASCII character between cells.
@@ -35,6 +36,30 @@ pub struct CsvOptions {
     pub day_first: Option<bool>,
     /// Cells that mean "missing" in every column.
     pub null_values: Vec<String>,
+    /// Adds the column `path`, with the file that each row came from.
+    pub include_paths: bool,
+}
+
+/// A journal in the cache is named after this text, so a new option shows only where it is set.
+impl fmt::Debug for CsvOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut shown = f.debug_struct("CsvOptions");
+        shown
+            .field("delimiter", &self.delimiter)
+            .field("decimal", &self.decimal)
+            .field("encoding", &self.encoding)
+            .field("header", &self.header)
+            .field("names", &self.names)
+            .field("skip_rows", &self.skip_rows)
+            .field("column_types", &self.column_types)
+            .field("date_format", &self.date_format)
+            .field("day_first", &self.day_first)
+            .field("null_values", &self.null_values);
+        if self.include_paths {
+            shown.field("include_paths", &true);
+        }
+        shown.finish()
+    }
 }
 
 impl CsvOptions {

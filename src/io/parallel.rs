@@ -13,7 +13,7 @@ use crossbeam_channel::{Sender, bounded, unbounded};
 /// One thread feeds the workers, and it cannot keep more than this many busy.
 const MAX_WORKERS: usize = 8;
 
-pub(super) fn map_in_order<T: Send + 'static, U: Send + 'static>(
+pub(crate) fn map_in_order<T: Send + 'static, U: Send + 'static>(
     items: impl Iterator<Item = T>,
     work: impl Fn(T) -> U + Send + Sync + 'static,
 ) -> impl Iterator<Item = U> {

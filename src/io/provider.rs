@@ -44,6 +44,7 @@ impl TableProvider for Provider {
             Some(columns) => Arc::new(self.schema().project(columns)?),
             None => self.schema(),
         };
+        self.scan.plan_read();
         let partition = Arc::new(Partition { provider: self.clone(), schema: Arc::clone(&schema) });
         Ok(Arc::new(StreamingTableExec::try_new(schema, vec![partition], None, [], false, limit)?))
     }

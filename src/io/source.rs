@@ -1,7 +1,10 @@
 //! An input as the user describes it, and the same input once it has been checked.
 
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
@@ -12,7 +15,7 @@ use super::images::{self, Photos};
 use super::listing::Listing;
 use super::provider::Provider;
 use super::table::Table;
-use super::{CsvOptions, Format, KEY, PARTITION, Result};
+use super::{CsvOptions, Format, KEY, PARTITION, Result, shard};
 
 /// The most rows in a batch, where a reader can choose.
 pub(super) const MAX_BATCH_ROWS: usize = 8192;
@@ -43,16 +46,24 @@ pub enum Source {
 impl Source {
     /// Lists the files, checks them and settles the schema. It blocks, and reads text formats to their end.
     pub fn open(&self) -> Result<Scan> {
+        self.look(Depth::Whole)
+    }
+
+    /// The same, but with [`Depth::Sample`] the types may not be [settled](Scan::is_settled) yet.
+    pub(crate) fn look(&self, depth: Depth) -> Result<Scan> {
         let (listing, table) = match self {
             Self::Images { inputs } => (Photos::list(inputs)?, None),
             Self::Table { inputs, format, csv } => {
-                let (listing, table) = Table::open(inputs, *format, csv)?;
+                let (listing, table) = Table::open(inputs, *format, csv, depth)?;
                 (listing, Some(table))
             }
         };
         let mut fields = table.as_ref().map_or_else(images::fields, |table| table.survey.fields.clone());
         fields.push(Field::new(KEY, DataType::UInt64, false));
-        Ok(Scan(Arc::new(Opened { schema: Arc::new(Schema::new(fields)), listing, table })))
+        Ok(Scan(
+            Arc::new(Opened { schema: Arc::new(Schema::new(fields)), listing, table, reads: Reads::default() }),
+            None,
+        ))
     }
 
     /// Refuses an output in a folder of input tables. The same command, run again, would read it as more input.
@@ -71,7 +82,11 @@ impl Source {
 
 /// An input that has been checked, and can be read any number of times.
 #[derive(Clone, Debug)]
-pub struct Scan(Arc<Opened>);
+pub struct Scan(
+    Arc<Opened>,
+    /// The rows of a shard.
+    Option<Range<u64>>,
+);
 
 #[derive(Debug)]
 struct Opened {
@@ -79,6 +94,21 @@ struct Opened {
     listing: Listing,
     /// Absent for photos.
     table: Option<Table>,
+    reads: Reads,
+}
+
+/// How many reads a plan holds, and how many of them have reached the end.
+#[derive(Debug, Default)]
+struct Reads {
+    planned: AtomicUsize,
+    finished: AtomicUsize,
+}
+
+/// How much of a text format is read to find its types.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Depth {
+    Sample,
+    Whole,
 }
 
 impl Scan {
@@ -95,7 +125,32 @@ impl Scan {
 
     /// The number of rows, if it is known without reading them.
     pub fn rows(&self) -> Option<u64> {
-        self.0.table.as_ref().map_or(Some(self.0.listing.count), |table| table.survey.rows)
+        let all = || self.0.table.as_ref().map_or(Some(self.0.listing.count), |table| table.survey.rows);
+        self.1.as_ref().map_or_else(all, |shard| Some(shard.end - shard.start))
+    }
+
+    /// One of `count` even runs of consecutive rows, with the keys and types that they have in the whole.
+    pub fn shard(&self, index: usize, count: usize) -> Result<Self> {
+        match self.1.clone().or_else(|| self.rows().map(|rows| 0..rows)) {
+            Some(rows) if index < count => Ok(Self(Arc::clone(&self.0), Some(shard::bounds(&rows, index, count)))),
+            Some(_) => Err(super::Error::Option(format!("there is no shard {index} among {count}"))),
+            None => Err(super::Error::Option("this input cannot be sharded: its rows have not been counted".into())),
+        }
+    }
+
+    /// Whether only the first rows were surveyed.
+    pub(crate) fn is_sample(&self) -> bool {
+        self.0.table.as_ref().is_some_and(|table| table.is_sample)
+    }
+
+    /// Whether the columns that are read have the types that a survey of every row gives. After a sample, that is
+    /// known once each planned read has reached the end.
+    pub(crate) fn is_settled(&self) -> bool {
+        !self.is_sample() || self.0.reads.finished.load(SeqCst) >= self.0.reads.planned.load(SeqCst).max(1)
+    }
+
+    pub(super) fn plan_read(&self) {
+        self.0.reads.planned.fetch_add(1, SeqCst);
     }
 
     /// The number of files that are read.
@@ -132,9 +187,15 @@ impl Scan {
 
     /// Reads only the columns that `schema` names.
     pub(super) fn read(&self, schema: SchemaRef, batch_bytes: usize) -> Batches {
-        match &self.0.table {
+        let batches = match &self.0.table {
             Some(table) => table.batches(&self.0.listing, schema, batch_bytes),
             None => images::batches(&self.0.listing, schema, batch_bytes),
+        };
+        let opened = Arc::clone(&self.0);
+        let end = std::iter::once_with(move || opened.reads.finished.fetch_add(1, SeqCst)).filter_map(|_| None);
+        match self.1.clone() {
+            Some(rows) => shard::only(batches, rows),
+            None => Box::new(batches.chain(end)),
         }
     }
 }

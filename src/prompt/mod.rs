@@ -17,6 +17,7 @@ use arrow::datatypes::{Field, Schema};
 use forebay_models::Piece;
 
 use self::cell::Style;
+pub(crate) use self::time::TimeStyle;
 use crate::io::HIDDEN;
 
 const BRACES: &str = "For a brace in the text, write {{ or }}.";

@@ -15,7 +15,7 @@ enum Zone {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct TimeStyle {
+pub(crate) struct TimeStyle {
     zone: Option<Zone>,
     pattern: Vec<Item<'static>>,
     /// For a value with microseconds, which Python shows unasked when there is no pattern.
@@ -24,7 +24,7 @@ pub(super) struct TimeStyle {
 
 impl TimeStyle {
     /// An empty `pattern` stands for Python's `str`.
-    pub(super) fn new(kind: &DataType, pattern: &str) -> Result<Self, String> {
+    pub(crate) fn new(kind: &DataType, pattern: &str) -> Result<Self, String> {
         let zone_name = if let DataType::Timestamp(_, zone) = kind { zone.as_deref() } else { None };
         let zone = zone_name.map(|name| name.parse().map(Zone::Named).or_else(|_| name.parse().map(Zone::Offset)));
         let zone = zone.transpose().map_err(|error| format!("{error}"))?;
@@ -43,7 +43,7 @@ impl TimeStyle {
         Ok(Self { zone, pattern: compile(whole)?, finer_pattern: compile(finer)? })
     }
 
-    pub(super) fn write(&self, array: &dyn Array, row: usize, out: &mut String) -> Result<(), String> {
+    pub(crate) fn write(&self, array: &dyn Array, row: usize, out: &mut String) -> Result<(), String> {
         let utc = value(array, row).ok_or("the date is out of range")?.and_utc();
         let pattern = if utc.nanosecond() >= 1000 { &self.finer_pattern } else { &self.pattern }.iter();
         match self.zone {

@@ -153,7 +153,7 @@ impl Generate {
 }
 
 /// `what` is the file's part in the job.
-fn read_text(path: &Path, what: &str) -> Result<String> {
+pub(crate) fn read_text(path: &Path, what: &str) -> Result<String> {
     let refuse = |reason: &dyn Display| Error::Invalid(format!("{}: {reason}", path.display()));
     let bytes = fs::read(path).map_err(|error| refuse(&error))?;
     let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);

@@ -20,6 +20,7 @@ use serde::{Deserialize, Serialize};
 pub use self::classify::Classify;
 pub use self::embed::Embed;
 pub use self::generate::Generate;
+pub(crate) use self::generate::read_text;
 pub(crate) use self::provenance::{Embedded, Provenance};
 use crate::engine::{MaxErrors, Pool, RowError};
 use crate::io::Source;

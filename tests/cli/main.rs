@@ -10,6 +10,7 @@ mod output;
 mod published;
 mod resume;
 mod sandbox;
+mod sql;
 mod usage;
 
 use sandbox::{Outcome, Sandbox, column, in_repository, photo, tiny_classifier, tiny_llm};

@@ -49,7 +49,7 @@ fn lower(expression: &Expr, frame: &Frame, session: &SessionState) -> datafusion
             let unknown = |_| plan_datafusion_err!("no type {to}. Try Int64, Float64, Utf8, Date32 or Timestamp(us).");
             lower(value, frame, session)?.cast_to(&to.parse::<DataType>().map_err(unknown)?, schema)?
         }
-        Node::Sql(sql) => session.create_logical_expr(sql, schema)?,
+        Node::Sql(text) => crate::dataset::sql::expression(text, schema, session)?,
     })
 }
 

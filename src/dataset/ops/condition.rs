@@ -9,9 +9,15 @@ use datafusion::logical_expr::{Expr, ExprSchemable, Operator};
 use crate::io::TextReason;
 
 pub(in crate::dataset) fn check(condition: &Expr, schema: &DFSchema) -> Result<()> {
+    if condition.exists(|part| Ok(matches!(part, Expr::AggregateFunction(_) | Expr::WindowFunction(_))))? {
+        return Err(DataFusionError::Plan("a condition sees one row at a time".into()));
+    }
+    check_comparisons(condition, schema)
+}
+
+pub(in crate::dataset) fn check_comparisons(condition: &Expr, schema: &DFSchema) -> Result<()> {
     let check_part = |part: &Expr| {
         let fault = match part {
-            Expr::AggregateFunction(_) | Expr::WindowFunction(_) => Some("a condition sees one row at a time".into()),
             Expr::BinaryExpr(pair)
                 if matches!(pair.op, Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq) =>
             {
@@ -28,7 +34,7 @@ pub(in crate::dataset) fn check(condition: &Expr, schema: &DFSchema) -> Result<(
 /// Why `column` cannot be ordered against `bound`, if it holds numbers or dates that had to be left as text. They
 /// would be compared letter by letter.
 fn misordered(column: &Expr, bound: &Expr, schema: &DFSchema) -> Option<String> {
-    let field = schema.as_arrow().field_with_name(&column.try_as_col()?.name).ok()?;
+    let field = schema.qualified_field_from_column(column.try_as_col()?).ok()?.1;
     let is_date = |text: &str| NaiveDate::parse_and_remainder(text, "%Y-%m-%d").is_ok();
     let is_value = bound.get_type(schema).is_ok_and(|kind| !kind.is_string())
         || bound.as_literal().and_then(|literal| literal.try_as_str()?).is_some_and(is_date);

@@ -5,6 +5,7 @@
 
 mod exec;
 mod join;
+mod parallel;
 mod sort;
 mod spill;
 
@@ -20,6 +21,7 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::union::UnionExec;
 
 pub(super) use self::exec::{Context, OrderedExec, Rows, or_error};
+pub(super) use self::parallel::on_all_cores;
 pub(super) use self::spill::{Held, data_bytes, owned};
 use super::stage::new_batch;
 

@@ -2,8 +2,8 @@
 //!
 //! The year has four digits and comes first or last. A time of day and a UTC offset may follow.
 
-use chrono::format::{Item, Parsed};
-use chrono::{NaiveDate, NaiveTime};
+use chrono::format::{Item, Parsed, StrftimeItems};
+use chrono::{DateTime, NaiveDate, NaiveTime, TimeDelta, Utc};
 
 /// What a cell says, under each order of day and month that it allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,10 +51,33 @@ impl Moment {
         rest.0.is_empty().then_some(moment)
     }
 
-    /// Reads the cell with a `strftime` pattern. A day or minute that the pattern lacks is the first.
-    pub(super) fn parse_with(cell: &str, pattern: &[Item<'_>]) -> Option<Self> {
+    /// With no offset, the time is taken as it stands.
+    #[inline]
+    pub(super) fn instant(self, day_first: bool) -> Option<DateTime<Utc>> {
+        let date = if day_first { self.day_first } else { self.month_first }?;
+        let clock = date.and_time(self.time.unwrap_or_default()).and_utc();
+        self.offset.map_or(Some(clock), |offset| clock.checked_sub_signed(TimeDelta::seconds(offset.into())))
+    }
+}
+
+/// A `strftime` pattern to read text with.
+#[derive(Debug)]
+pub(crate) struct TimePattern(Vec<Item<'static>>);
+
+impl TimePattern {
+    pub(crate) fn new(pattern: &str) -> Option<Self> {
+        // In Python, whose patterns users know, `.%f` is a decimal fraction.
+        StrftimeItems::new(&pattern.replace(".%f", "%.f")).parse_to_owned().ok().map(Self)
+    }
+
+    pub(crate) fn instant(&self, text: &str) -> Option<DateTime<Utc>> {
+        self.parse(text)?.instant(true)
+    }
+
+    /// A day or minute that the pattern lacks is the first.
+    pub(super) fn parse(&self, cell: &str) -> Option<Moment> {
         let mut parsed = Parsed::new();
-        chrono::format::parse(&mut parsed, cell, pattern.iter()).ok()?;
+        chrono::format::parse(&mut parsed, cell, self.0.iter()).ok()?;
         if parsed.month().is_some() && parsed.day().is_none() {
             parsed.set_day(1).ok()?;
         }
@@ -63,7 +86,7 @@ impl Moment {
             parsed.set_minute(0).ok()?;
         }
         let time = if has_time { Some(parsed.to_naive_time().ok()?) } else { None };
-        Some(Self { time, offset: parsed.offset(), ..Self::on(parsed.to_naive_date().ok()?) })
+        Some(Moment { time, offset: parsed.offset(), ..Moment::on(parsed.to_naive_date().ok()?) })
     }
 }
 

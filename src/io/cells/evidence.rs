@@ -11,7 +11,7 @@ use chrono::{Datelike, FixedOffset, Timelike};
 
 use super::date::Moment;
 use super::number::{self, Mark, Shape};
-use super::{Reading, Rules, TextReason, is_null_word, parse_bool};
+use super::{Reading, Rules, TextReason, is_null_word, parse_bool, plain};
 use crate::io::error::quote;
 use crate::io::listing::InputFile;
 use crate::io::{ColumnType, Error, Result};
@@ -44,7 +44,7 @@ const FAR_YEAR: u16 = 1 << 11;
 /// A file and a line in it.
 pub(in crate::io) type Place = (Arc<InputFile>, u64);
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 struct Sample {
     place: Place,
     quoted: String,
@@ -56,7 +56,7 @@ impl fmt::Display for Sample {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(in crate::io) struct Evidence {
     given: Option<ColumnType>,
     fits: u8,
@@ -95,6 +95,11 @@ impl Evidence {
         self.fits != 0
     }
 
+    /// Whether the column is text so far, but could yet have another type.
+    pub(in crate::io) fn is_undecided(&self) -> bool {
+        self.is_open() && self.data_type().is_err()
+    }
+
     pub(in crate::io) fn is_empty(&self) -> bool {
         self.first.is_none() && self.given.is_none()
     }
@@ -107,7 +112,7 @@ impl Evidence {
     /// Takes in one more cell, while the evidence is open.
     #[inline]
     pub(in crate::io) fn observe(&mut self, cell: &str, rules: &Rules, place: impl Fn() -> Place) {
-        if cell.is_empty() || rules.is_given_null(cell) {
+        if cell.is_empty() || self.has_seen_the_like(cell, rules) || rules.is_given_null(cell) {
             return;
         }
         let sample = || Some(Sample { place: place(), quoted: quote(cell) });
@@ -129,6 +134,53 @@ impl Evidence {
             self.fits &= fits;
         } else if !is_null_word(cell) {
             (self.fits, self.misfit) = (0, sample());
+        }
+    }
+
+    /// A quick test for the common cells that would add nothing.
+    #[inline]
+    fn has_seen_the_like(&self, cell: &str, rules: &Rules) -> bool {
+        let saw = |flags: u16| self.seen & flags == flags;
+        match self.fits {
+            POINT if saw(VALUE | FRACTION_IF_POINT) => plain::decimal(cell).is_some(),
+            POINT | COMMA | NUMBER if saw(VALUE) => plain::whole(cell).is_some(),
+            DAY_FIRST | MONTH_FIRST | DATE if saw(VALUE | NO_OFFSET) && rules.date_pattern.is_none() => {
+                if saw(TIME) {
+                    plain::timestamp(cell).is_some()
+                } else {
+                    plain::date(cell).is_some()
+                }
+            }
+            _ => false,
+        }
+    }
+
+    /// Whether the column would surely settle as it has, had its evidence taken in these cells too. Its decimal mark
+    /// must have been settled as the point.
+    pub(in crate::io) fn covers<'a>(
+        &self,
+        cells: impl Iterator<Item = &'a str>,
+        rules: &Rules,
+        place: impl Fn() -> Place,
+    ) -> bool {
+        let mut cells = cells.filter(|cell| !cell.is_empty() && !rules.is_given_null(cell));
+        let mut all_have = |shapes: &[Shape]| {
+            cells.all(|cell| number::plain_shape(cell).map_or_else(|| is_null_word(cell), |it| shapes.contains(&it)))
+        };
+        match self.data_type() {
+            _ if !self.is_open() => true,
+            Ok(DataType::Int64) => all_have(&[Shape::Whole, Shape::Large]),
+            Ok(DataType::Float64) => all_have(&[Shape::Whole, Shape::Fraction, Shape::Infinite]),
+            // Any later cell of the file, in any column, may settle it.
+            Err(TextReason::Unsettled(_)) if self.seen & UNSETTLED_MARK != 0 => false,
+            _ => {
+                let mut more = self.clone();
+                let state = |it: &Self| (it.fits, it.seen, it.offset, it.first.is_some());
+                cells.all(|cell| {
+                    more.observe(cell, rules, &place);
+                    state(&more) == state(self)
+                })
+            }
         }
     }
 

@@ -6,13 +6,14 @@
 mod date;
 mod evidence;
 mod number;
+mod plain;
 mod reading;
 
 use arrow::datatypes::Field;
-use chrono::format::{Item, StrftimeItems};
 use serde::{Deserialize, Serialize};
 
 use self::date::Moment;
+pub(crate) use self::date::TimePattern;
 pub(super) use self::evidence::{Evidence, Place, settle_marks};
 pub(super) use self::number::{EXACT_IN_FLOAT, Mark};
 pub(super) use self::reading::{CHANGED, Reading};
@@ -22,20 +23,18 @@ use super::CsvOptions;
 #[derive(Debug)]
 pub(super) struct Rules {
     pub(super) options: CsvOptions,
-    date_pattern: Option<Vec<Item<'static>>>,
+    date_pattern: Option<TimePattern>,
 }
 
 impl Rules {
     /// The options must have passed their check.
     pub(super) fn new(options: &CsvOptions) -> Self {
-        // In Python, whose patterns users know, `.%f` is a decimal fraction.
-        let items = |format: &String| StrftimeItems::new(&format.replace(".%f", "%.f")).parse_to_owned().ok();
-        Self { date_pattern: options.date_format.as_ref().and_then(items), options: options.clone() }
+        Self { date_pattern: options.date_format.as_deref().and_then(TimePattern::new), options: options.clone() }
     }
 
     #[inline]
     fn moment(&self, cell: &str) -> Option<Moment> {
-        self.date_pattern.as_ref().and_then(|pattern| Moment::parse_with(cell, pattern)).or_else(|| Moment::parse(cell))
+        self.date_pattern.as_ref().and_then(|pattern| pattern.parse(cell)).or_else(|| Moment::parse(cell))
     }
 
     /// Whether the user said that this cell is null in any column.
@@ -52,6 +51,12 @@ impl Rules {
 
 pub(super) fn is_number(cell: &str) -> bool {
     [Mark::Point, Mark::Comma].into_iter().any(|mark| number::shape(cell, mark).is_some())
+}
+
+/// Whether these numbers, by themselves, rule out that the point separates thousands, as in `1.234` it may.
+pub(super) fn have_decimal_point<'a>(cells: impl Iterator<Item = &'a str>) -> bool {
+    let mut with_point = cells.filter(|cell| cell.contains('.')).peekable();
+    with_point.peek().is_none() || with_point.any(|cell| number::shape(cell, Mark::Comma).is_none())
 }
 
 /// Words that are null among numbers, dates or booleans, and text among text.

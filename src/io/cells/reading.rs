@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, PrimitiveBuilder, StringBuilder};
+use arrow::array::{ArrayRef, BooleanArray, PrimitiveArray, PrimitiveBuilder, StringBuilder};
 use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Date32Type, Float64Type, Int64Type, TimeUnit, TimestampMicrosecondType,
     TimestampNanosecondType,
 };
-use chrono::{DateTime, NaiveDate, TimeDelta, Utc};
+use chrono::{DateTime, NaiveDate, Utc};
 
 use super::number::{self, Mark};
-use super::{Rules, is_null_word, parse_bool};
+use super::{Rules, is_null_word, parse_bool, plain};
 
 /// The only way that a cell can fail to fit a type that every cell was seen to fit.
 pub(in crate::io) const CHANGED: &str = "the file changed while it was being read. Run the job again.";
@@ -22,10 +22,51 @@ pub(in crate::io) struct Reading {
 }
 
 impl Reading {
+    /// The array, if every cell is missing or [`plain`]. Such cells cannot change a column's type.
+    pub(in crate::io) fn plain_array<'a>(
+        &self,
+        cells: impl ExactSizeIterator<Item = Option<&'a str>>,
+        mark: Mark,
+        rules: &Rules,
+    ) -> Option<ArrayRef> {
+        if !rules.options.null_values.is_empty() || (rules.date_pattern.is_some() && self.kind.is_temporal()) {
+            return None;
+        }
+        match &self.kind {
+            DataType::Int64 => self.all_plain::<Int64Type>(cells, plain::whole),
+            DataType::Float64 if mark == Mark::Point => self.all_plain::<Float64Type>(cells, plain::decimal),
+            DataType::Date32 => self.all_plain::<Date32Type>(cells, plain::date),
+            DataType::Timestamp(TimeUnit::Microsecond, None) => {
+                self.all_plain::<TimestampMicrosecondType>(cells, plain::timestamp)
+            }
+            DataType::Timestamp(TimeUnit::Microsecond, Some(zone)) if &**zone == "UTC" => {
+                self.all_plain::<TimestampMicrosecondType>(cells, |cell| plain::timestamp(cell.strip_suffix('Z')?))
+            }
+            _ => None,
+        }
+    }
+
+    fn all_plain<'a, T: ArrowPrimitiveType>(
+        &self,
+        cells: impl ExactSizeIterator<Item = Option<&'a str>>,
+        parse: impl Fn(&str) -> Option<T::Native>,
+    ) -> Option<ArrayRef> {
+        let mut values = vec![T::Native::default(); cells.len()];
+        let mut valid = None;
+        let rows = values.len();
+        for (row, (value, cell)) in values.iter_mut().zip(cells).enumerate() {
+            match cell {
+                None | Some("") => valid.get_or_insert_with(|| vec![true; rows])[row] = false,
+                Some(cell) => *value = parse(cell)?,
+            }
+        }
+        Some(Arc::new(PrimitiveArray::<T>::new(values.into(), valid.map(Into::into)).with_data_type(self.kind.clone())))
+    }
+
     /// Fails with the index of a cell that does not fit.
     pub(in crate::io) fn array<'a>(
         &self,
-        cells: impl ExactSizeIterator<Item = Option<&'a str>> + Clone,
+        cells: impl ExactSizeIterator<Item = Option<&'a str>>,
         mark: Mark,
         rules: &Rules,
     ) -> Result<ArrayRef, usize> {
@@ -48,7 +89,9 @@ impl Reading {
                 Ok(Arc::new(BooleanArray::from(values.collect::<Result<Vec<_>, _>>()?)))
             }
             _ => {
-                let mut text = StringBuilder::with_capacity(cells.len(), cells.clone().flatten().map(str::len).sum());
+                let cells: Vec<_> = cells.collect();
+                let bytes = cells.iter().flatten().map(|cell| cell.len()).sum();
+                let mut text = StringBuilder::with_capacity(cells.len(), bytes);
                 text.extend(cells);
                 Ok(Arc::new(text.finish()))
             }
@@ -73,10 +116,7 @@ impl Reading {
 
     #[inline]
     fn instant(&self, cell: &str, rules: &Rules) -> Option<DateTime<Utc>> {
-        let moment = rules.moment(cell)?;
-        let date = if self.day_first { moment.day_first } else { moment.month_first }?;
-        let clock = date.and_time(moment.time.unwrap_or_default()).and_utc();
-        moment.offset.map_or(Some(clock), |offset| clock.checked_sub_signed(TimeDelta::seconds(offset.into())))
+        rules.moment(cell)?.instant(self.day_first)
     }
 }
 

@@ -3,8 +3,12 @@
 //! Reading takes two passes over the same chunks. The survey checks every row and settles the types, so that a fault
 //! on the last line is found before any work. The second pass converts only the columns that are wanted. In both, one
 //! thread cuts the files at row ends and several parse the chunks, whose results are taken in order.
+//!
+//! A [`sample`] surveys only the first rows, and leaves it to the second pass to notice if they misled it.
 
+mod grid;
 mod layout;
+mod read;
 mod rows;
 mod syntax;
 #[cfg(test)]
@@ -15,21 +19,25 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use arrow::datatypes::{Schema, SchemaRef};
 use indexmap::IndexMap;
 
 use self::layout::Layout;
+use self::read::{Conversion, CsvReader};
 use self::rows::Rows;
 pub(super) use self::write::CsvEncoder;
-use super::cells::{CHANGED, Evidence, Mark, Reading, Rules, settle_marks};
-use super::chunks::{CHUNK_BYTES, Chunk, TextFile, chunk_bytes};
+use super::cells::{Evidence, Mark, Rules, settle_marks};
+use super::chunks::{CHUNK_BYTES, Chunk, TextFile};
 use super::listing::{InputFile, Listing};
 use super::parallel::map_in_order;
-use super::table::{Names, Piece, Pieces, Reader, Survey, batch, each_file};
+use super::table::{Names, Reader, Survey, each_file};
 use super::{CsvOptions, Error, Result};
 
 /// Notes past this many would only repeat themselves.
 const MAX_NOTES: usize = 5;
+
+/// A sample is about this much text, or this many small files.
+const SAMPLE_BYTES: usize = 256 << 10;
+const SAMPLE_FILES: usize = 64;
 
 /// A chunk of a file, or none to mark the file's end.
 struct Step {
@@ -93,8 +101,34 @@ impl Findings {
 
 pub(super) fn survey(listing: &Listing, options: &CsvOptions) -> Result<(Survey, Box<dyn Reader>)> {
     let rules = Arc::new(Rules::new(options));
-    let examined = map_in_order(steps(listing, Arc::clone(&rules), CHUNK_BYTES), {
-        let rules = Arc::clone(&rules);
+    examine(steps(listing, Arc::clone(&rules), CHUNK_BYTES), &rules)?.settle(rules, true)
+}
+
+/// A survey of the first rows, if those are a sound guide. Unless they are all the rows, its count is unknown and its
+/// reader fails wherever a survey of everything might have found otherwise.
+pub(super) fn sample(listing: &Listing, options: &CsvOptions) -> Result<(Survey, Box<dyn Reader>)> {
+    let rules = Arc::new(Rules::new(options));
+    let (mut rest, mut first, mut bytes) = (steps(listing, Arc::clone(&rules), SAMPLE_BYTES / 4), Vec::new(), 0);
+    while let Some(step) = rest.next().transpose()? {
+        bytes += step.chunk.as_ref().map_or(SAMPLE_BYTES / SAMPLE_FILES, |chunk| chunk.bytes.len());
+        let end = (bytes >= SAMPLE_BYTES).then(|| (Arc::clone(&step.file), step.layout.clone(), step.chunk.is_some()));
+        first.push(step);
+        if let Some((file, layout, is_cut)) = end {
+            first.extend(is_cut.then_some(Step { file, layout, chunk: None }));
+            break;
+        }
+    }
+    drop(rest);
+    match examine(first.into_iter().map(Ok), &rules) {
+        Ok(table) if bytes < SAMPLE_BYTES => table.settle(rules, true),
+        Ok(table) if table.marks.is_empty() && table.notes.is_empty() => table.settle(rules, false),
+        _ => survey(listing, options),
+    }
+}
+
+fn examine(steps: impl Iterator<Item = Result<Step>>, rules: &Arc<Rules>) -> Result<TableFindings> {
+    let examined = map_in_order(steps, {
+        let rules = Arc::clone(rules);
         move |step| -> Result<_> {
             let Step { file, layout, chunk } = step?;
             let rows = chunk.zip(layout.as_deref()).map(|(chunk, layout)| (Rows::split(chunk, layout), layout));
@@ -110,21 +144,13 @@ pub(super) fn survey(listing: &Listing, options: &CsvOptions) -> Result<(Survey,
             ((_, _, Some(later)), Some(so_far)) => so_far.merge(later),
             ((_, _, Some(first)), None) => so_far = Some(first),
             ((file, Some(layout), None), _) => {
-                let findings = so_far.take().unwrap_or_else(|| Findings::none(&layout, &rules));
-                table.add_file(&file, &layout, findings, &rules)?;
+                let findings = so_far.take().unwrap_or_else(|| Findings::none(&layout, rules));
+                table.add_file(&file, &layout, findings, rules)?;
             }
             ((file, None, None), _) => table.note(format!("{} is empty", file.path.display())),
         }
     }
-
-    let (mut fields, mut readings) = (Vec::new(), HashMap::new());
-    for (name, evidence) in table.columns {
-        let (field, reading) = evidence.settle(&name)?;
-        fields.push(field);
-        readings.insert(name, reading);
-    }
-    let reader = CsvReader(Arc::new(Conversion { rules, readings, marks: table.marks }));
-    Ok((Survey { fields, rows: Some(table.rows), notes: table.notes }, Box::new(reader)))
+    Ok(table)
 }
 
 /// What whole files show.
@@ -168,45 +194,16 @@ impl TableFindings {
             self.notes.push(note);
         }
     }
-}
 
-#[derive(Debug)]
-struct CsvReader(Arc<Conversion>);
-
-#[derive(Debug)]
-struct Conversion {
-    rules: Arc<Rules>,
-    readings: HashMap<String, Reading>,
-    /// Each column's decimal mark, for the files that have a decimal comma.
-    marks: HashMap<PathBuf, Vec<Mark>>,
-}
-
-impl Reader for CsvReader {
-    fn read(&self, listing: &Listing, wanted: SchemaRef, batch_bytes: usize) -> Pieces {
-        let conversion = Arc::clone(&self.0);
-        let steps = steps(listing, Arc::clone(&conversion.rules), chunk_bytes(batch_bytes));
-        let chunks = steps.filter_map(|step| step.map(|step| step.chunk.zip(step.layout)).transpose());
-        Box::new(map_in_order(chunks, move |chunk| {
-            let (chunk, layout) = chunk?;
-            conversion.convert(&Rows::split(chunk, &layout)?, &layout, &wanted)
-        }))
-    }
-}
-
-impl Conversion {
-    fn convert(&self, rows: &Rows, layout: &Layout, wanted: &Schema) -> Result<Piece> {
-        let file = Arc::clone(&rows.origin.file);
-        let marks = self.marks.get(&file.path).map_or(&[][..], Vec::as_slice);
-        let wanted: HashMap<_, _> = wanted.fields().iter().map(|field| (field.name(), field)).collect();
-        let (mut fields, mut arrays) = (Vec::new(), Vec::new());
-        for (index, column) in layout.columns.iter().enumerate() {
-            let Some((&field, reading)) = wanted.get(&column.name).zip(self.readings.get(&column.name)) else {
-                continue;
-            };
-            let mark = marks.get(index).copied().unwrap_or(Mark::Point);
-            arrays.push(reading.array(rows.column(index), mark, &self.rules).map_err(|row| rows.error(row, CHANGED))?);
-            fields.push(Arc::clone(field));
+    fn settle(self, rules: Arc<Rules>, is_whole: bool) -> Result<(Survey, Box<dyn Reader>)> {
+        let (mut fields, mut readings) = (Vec::new(), HashMap::new());
+        for (name, evidence) in &self.columns {
+            let (field, reading) = evidence.settle(name)?;
+            fields.push(field);
+            readings.insert(name.clone(), reading);
         }
-        Ok((file, batch(&Arc::new(Schema::new(fields)), arrays, rows.len())))
+        let sample = (!is_whole).then_some(self.columns);
+        let reader = CsvReader(Arc::new(Conversion { rules, readings, marks: self.marks, sample }));
+        Ok((Survey { fields, rows: is_whole.then_some(self.rows), notes: self.notes }, Box::new(reader)))
     }
 }

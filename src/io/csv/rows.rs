@@ -1,5 +1,6 @@
 //! One chunk of CSV, split into rows that fit the file's layout. Blank rows are left out.
 
+use super::grid::Grid;
 use super::layout::Layout;
 use super::syntax::{Span, split_row};
 use crate::io::cells::{Place, is_number};
@@ -8,59 +9,57 @@ use crate::io::{Error, Result};
 
 pub(super) struct Rows {
     text: String,
-    /// Row after row, `width` to each.
-    cells: Vec<Span>,
+    cells: Cells,
     width: usize,
     pub(super) origin: Origin,
 }
 
+enum Cells {
+    Regular(Grid),
+    /// Row after row, `width` to each.
+    Irregular(Vec<Span>),
+}
+
 impl Rows {
-    pub(super) fn split(chunk: Chunk, layout: &Layout) -> Result<Self> {
-        let Chunk { mut bytes, origin } = chunk;
+    pub(super) fn split(mut chunk: Chunk, layout: &Layout) -> Result<Self> {
         let width = layout.columns.len();
-        let mut cells = Vec::with_capacity(bytes.len() / 8);
-        let mut at = 0;
-        while at < bytes.len() {
-            let first = cells.len();
-            let next = split_row(&mut bytes, at, layout.delimiter, &mut cells)
-                .map_err(|fault| origin.error_after(&bytes[..fault.at], fault.reason))?;
-            let row = &cells[first..];
-            if layout.delimiter == b'\t' && width > 1 && is_many_rows(&bytes[at..next], width) {
-                let reason = "a quote here joins lines that each look like a whole row. If it is only text, put the \
-                              cell in quotes and write that quote twice (\"\").";
-                return Err(origin.error_after(&bytes[..at], reason));
-            }
-            if row.iter().all(|cell| cell.is_absent(&bytes)) {
-                cells.truncate(first);
-            } else if row.len() != width {
-                let ends_file = !matches!(bytes[next - 1], b'\n' | b'\r');
-                check_ragged(row, &bytes, layout, ends_file)
-                    .map_err(|reason| origin.error_after(&bytes[..at], reason))?;
-                cells.resize(first + width, Span::default());
-            }
-            at = next;
-        }
-        let (text, origin) = Chunk { bytes, origin }.into_text()?;
+        let cells = match Grid::split(&chunk.bytes, layout.delimiter, width) {
+            Some(grid) => Cells::Regular(grid),
+            None => Cells::Irregular(split_each_row(&mut chunk, layout)?),
+        };
+        let (text, origin) = chunk.into_text()?;
         Ok(Self { text, cells, width, origin })
     }
 
     pub(super) fn len(&self) -> usize {
-        self.cells.len() / self.width
+        match &self.cells {
+            Cells::Regular(grid) => grid.len(),
+            Cells::Irregular(spans) => spans.len() / self.width,
+        }
     }
 
     /// The column's cells. One that is empty and not quoted is absent.
     pub(super) fn column(&self, column: usize) -> impl ExactSizeIterator<Item = Option<&str>> + Clone {
-        self.cells.chunks_exact(self.width).map(move |row| self.cell(row[column]))
+        (0..self.len()).map(move |row| self.cell(row, column))
     }
 
     #[inline]
-    fn cell(&self, span: Span) -> Option<&str> {
+    fn span(&self, row: usize, column: usize) -> Span {
+        match &self.cells {
+            Cells::Regular(grid) => grid.cell(self.text.as_bytes(), row, column),
+            Cells::Irregular(spans) => spans[row * self.width + column],
+        }
+    }
+
+    #[inline]
+    fn cell(&self, row: usize, column: usize) -> Option<&str> {
+        let span = self.span(row, column);
         (!span.is_absent(self.text.as_bytes())).then(|| &self.text[span.range()])
     }
 
     /// Where the row starts.
     pub(super) fn place(&self, row: usize) -> Place {
-        let before = &self.text.as_bytes()[..self.cells[row * self.width].range().start];
+        let before = &self.text.as_bytes()[..self.span(row, 0).range().start];
         (self.origin.file.clone(), self.origin.line_after(before))
     }
 
@@ -71,13 +70,40 @@ impl Rows {
 
     /// Whether the last row is the word "Total" and then nothing but numbers.
     pub(super) fn ends_in_totals(&self) -> bool {
-        let Some(row) = self.cells.rchunks_exact(self.width).next() else { return false };
-        let label = self.cell(row[0]).unwrap_or("").trim_end_matches(':');
-        let mut sums = row[1..].iter().filter_map(|&span| self.cell(span)).filter(|cell| !cell.is_empty()).peekable();
+        let Some(row) = self.len().checked_sub(1) else { return false };
+        let label = self.cell(row, 0).unwrap_or("").trim_end_matches(':');
+        let cells = (1..self.width).filter_map(|column| self.cell(row, column));
+        let mut sums = cells.filter(|cell| !cell.is_empty()).peekable();
         ["total", "totals", "grand total"].iter().any(|word| label.eq_ignore_ascii_case(word))
             && sums.peek().is_some()
             && sums.all(is_number)
     }
+}
+
+fn split_each_row(Chunk { bytes, origin }: &mut Chunk, layout: &Layout) -> Result<Vec<Span>> {
+    let width = layout.columns.len();
+    let mut cells = Vec::with_capacity(bytes.len() / 8);
+    let mut at = 0;
+    while at < bytes.len() {
+        let first = cells.len();
+        let next = split_row(bytes, at, layout.delimiter, &mut cells)
+            .map_err(|fault| origin.error_after(&bytes[..fault.at], fault.reason))?;
+        let row = &cells[first..];
+        if layout.delimiter == b'\t' && width > 1 && is_many_rows(&bytes[at..next], width) {
+            let reason = "a quote here joins lines that each look like a whole row. If it is only text, put the cell \
+                          in quotes and write that quote twice (\"\").";
+            return Err(origin.error_after(&bytes[..at], reason));
+        }
+        if row.iter().all(|cell| cell.is_absent(bytes)) {
+            cells.truncate(first);
+        } else if row.len() != width {
+            let ends_file = !matches!(bytes[next - 1], b'\n' | b'\r');
+            check_ragged(row, bytes, layout, ends_file).map_err(|reason| origin.error_after(&bytes[..at], reason))?;
+            cells.resize(first + width, Span::default());
+        }
+        at = next;
+    }
+    Ok(cells)
 }
 
 /// Allows a row that only leaves out empty cells at its end, or that ends in a delimiter as every row does.

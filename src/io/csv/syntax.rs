@@ -11,8 +11,8 @@ use crate::io::chunks::line_end;
 /// Where a cell's text lies in its chunk.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Span {
-    start: u32,
-    end: u32,
+    pub(super) start: u32,
+    pub(super) end: u32,
 }
 
 impl Span {

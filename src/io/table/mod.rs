@@ -11,14 +11,17 @@ mod tests;
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt64Array, new_null_array};
-use arrow::datatypes::{Field, SchemaRef};
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, StringArray, UInt64Array, new_null_array};
+use arrow::datatypes::{DataType, Field, SchemaRef};
 
 pub(super) use self::columns::{Names, StoredColumns, with_given_type};
 use self::selection::Tables;
 use super::listing::{InputFile, Listing};
-use super::source::Batches;
+use super::source::{Batches, Depth};
 use super::{CsvOptions, Error, Format, HIDDEN, KEY, PARTITION, Result, csv, ipc, jsonl, parquet};
+
+/// The column that `include_paths` adds.
+const PATH: &str = "path";
 
 /// Consecutive rows of one file.
 pub(super) type Piece = (Arc<InputFile>, RecordBatch);
@@ -44,13 +47,22 @@ pub(super) struct Survey {
 pub(super) struct Table {
     pub(super) survey: Survey,
     reader: Box<dyn Reader>,
+    /// Whether the survey saw only the first rows.
+    pub(super) is_sample: bool,
+    includes_paths: bool,
 }
 
 impl Table {
-    pub(super) fn open(inputs: &[String], format: Option<Format>, options: &CsvOptions) -> Result<(Listing, Self)> {
+    pub(super) fn open(
+        inputs: &[String],
+        format: Option<Format>,
+        options: &CsvOptions,
+        depth: Depth,
+    ) -> Result<(Listing, Self)> {
         options.check()?;
         let (listing, format) = Tables::list(inputs, format)?;
-        let (survey, reader) = match format {
+        let (mut survey, reader) = match format {
+            Format::Csv if depth == Depth::Sample => csv::sample(&listing, options)?,
             Format::Csv => csv::survey(&listing, options)?,
             Format::JsonLines => jsonl::survey(&listing, options)?,
             Format::Parquet => parquet::survey(&listing, options)?,
@@ -68,12 +80,20 @@ impl Table {
         if let Some((name, _)) = options.column_types.iter().find(|(name, _)| !names.contains(&name.as_str())) {
             return refuse(format!("no column {name:?}; found {}", names.join(", ")));
         }
-        Ok((listing, Self { survey, reader }))
+        if options.include_paths {
+            if names.contains(&PATH) {
+                return refuse(format!("it has a column {PATH:?} already, so --include-paths cannot add one"));
+            }
+            survey.fields.push(Field::new(PATH, DataType::Utf8, false));
+        }
+        let is_sample = format == Format::Csv && survey.rows.is_none();
+        Ok((listing, Self { survey, reader, is_sample, includes_paths: options.include_paths }))
     }
 
     pub(super) fn batches(&self, listing: &Listing, schema: SchemaRef, batch_bytes: usize) -> Batches {
         let mut current: Option<(Arc<InputFile>, u64)> = None;
         let pieces = self.reader.read(listing, Arc::clone(&schema), batch_bytes);
+        let includes_paths = self.includes_paths;
         let has_rows = |piece: &Result<Piece>| !matches!(piece, Ok((_, rows)) if rows.num_rows() == 0);
         Box::new(pieces.filter(has_rows).map(move |piece| {
             let (file, rows) = piece?;
@@ -89,6 +109,9 @@ impl Table {
                 }
                 None if field.name() == PARTITION => {
                     Ok(Arc::new(UInt64Array::from_value(file.index, rows.num_rows())) as ArrayRef)
+                }
+                None if includes_paths && field.name() == PATH => {
+                    Ok(Arc::new(StringArray::new_repeated(&*file.path.to_string_lossy(), rows.num_rows())) as ArrayRef)
                 }
                 None => Ok(new_null_array(field.data_type(), rows.num_rows())),
             });

@@ -1,5 +1,6 @@
 mod layouts;
 mod rows;
+mod samples;
 mod types;
 
 use crate::io::testing::{Contents, Folder, open_with};
