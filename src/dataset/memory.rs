@@ -121,7 +121,9 @@ impl PartitionStream for Slices {
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
         let (schema, bytes, copy) = (Arc::clone(&self.table.schema), self.bytes, self.copy);
-        let slices = self.table.batches.to_vec().into_iter().flat_map(move |batch| {
+        let batches = Arc::clone(&self.table.batches);
+        let slices = (0..batches.len()).flat_map(move |index| {
+            let batch = batches[index].clone();
             let (rows, step) = (batch.num_rows(), (bytes * batch.num_rows() / data_bytes(&batch).max(1)).max(1));
             (0..rows).step_by(step).map(move |start| batch.slice(start, step.min(rows - start)))
         });

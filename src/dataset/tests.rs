@@ -91,6 +91,29 @@ fn a_filter_on_an_answer_applies_after_the_model() {
 }
 
 #[test]
+fn each_side_of_a_join_or_union_runs_its_own_model_on_only_the_rows_that_are_needed() {
+    let (folder, left, right) = (Folder::new(), Script::plain(), Script::plain());
+    let rows = table(&folder, 100, 1);
+    let answers = |script, prefix| rows.clone().select(["id"]).infer(scripted(script, "id", prefix));
+    let joined = answers(&left, "a_").join(answers(&right, "b_"), Join::new(JoinKind::Inner, ["id"])).filter("id < 3");
+    let batches = joined.collect(&options(&folder)).unwrap();
+    assert_eq!([numbers(&batches, "a_answer"), numbers(&batches, "b_answer")], [[Some(1), Some(4), Some(7)]; 2]);
+    assert!([&left, &right].iter().all(|script| script.probe.prepared.load(SeqCst) <= 3));
+
+    let both = answers(&left, "").filter("id = 50").union(answers(&right, "").limit(1));
+    assert_eq!(numbers(&both.collect(&options(&folder)).unwrap(), "answer"), [Some(151), Some(1)]);
+}
+
+#[test]
+fn counting_rows_whose_number_is_known_runs_no_model() {
+    let (folder, script) = (Folder::new(), Script::plain());
+    let answers = table(&folder, 100, 1).infer(scripted(&script, "id", ""));
+    assert_eq!(answers.clone().limit(150).count(&options(&folder)).unwrap(), 100);
+    assert_eq!(script.probe.prepared.load(SeqCst), 0);
+    assert_eq!(answers.filter("answer > 290").limit(50).count(&options(&folder)).unwrap(), 3);
+}
+
+#[test]
 fn a_sort_larger_than_the_memory_limit_spills_and_is_stable() {
     let folder = Folder::new();
     let spill_dir = Some(folder.path("spill").into());

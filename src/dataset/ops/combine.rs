@@ -3,7 +3,7 @@
 use arrow::datatypes::{DataType, Field};
 use datafusion::common::{Column, JoinType, ScalarValue};
 use datafusion::logical_expr::type_coercion::binary::comparison_coercion;
-use datafusion::logical_expr::{Expr, cast, ident, lit, when};
+use datafusion::logical_expr::{Expr, ExprSchemable, cast, ident, lit, when};
 use serde::{Deserialize, Serialize};
 
 use super::columns::aliased;
@@ -85,7 +85,7 @@ impl Frame {
             let mut aligned = Vec::new();
             for (name, kind) in &columns {
                 let value = if side.has(name) { ident(name) } else { lit(ScalarValue::Null) };
-                aligned.push(cast(value, kind.clone()).alias(name));
+                aligned.push(value.cast_to(kind, side.plan.schema())?.alias(name));
             }
             let own = if side.has(PARTITION) && side.partitions.is_some() { ident(PARTITION) } else { lit(0_u64) };
             aligned.push((own + lit(first_partition as u64)).alias(PARTITION));

@@ -17,11 +17,9 @@ proptest! {
 
     #[test]
     fn a_comparison_of_floats_agrees_with_their_sort(case in case(), bound in select(vec![0.0, -0.0, 1.5, f64::NAN])) {
-        let tests: [(fn(Expr, Expr) -> Expr, fn(Ordering) -> bool); 3] =
-            [(Expr::equals, Ordering::is_eq), (Expr::gt, Ordering::is_gt), (Expr::lt, Ordering::is_lt)];
-        for (test, holds) in tests {
-            let kept = case.rows.iter().filter(|row| !row[X].is_null() && holds(row[X].order(&Cell::Float(bound))));
-            prop_assert_eq!(rows(&case.dataset().filter(test(col("x"), lit(bound)))), Vec::from_iter(kept.cloned()));
+        for (operator, order) in [("==", Ordering::Equal), (">", Ordering::Greater), ("<", Ordering::Less)] {
+            let kept = case.rows.iter().filter(|row| !row[X].is_null() && row[X].order(&Cell::Float(bound)) == order);
+            prop_assert_eq!(rows(&case.dataset().filter(Expr::call(operator, [col("x"), lit(bound)]))), Vec::from_iter(kept.cloned()));
         }
     }
 
