@@ -1,8 +1,7 @@
 //! Builds a dataset from the calls of the package's `Plan`: each is the engine's builder of that name.
 
 use arrow_pyarrow::{FromPyArrow, Table};
-use forebay::Dataset;
-use forebay::Expr;
+use forebay::{Dataset, Expr, Sql};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyType;
@@ -54,6 +53,11 @@ pub(crate) fn step(
         "from_arrow" => {
             let (batches, schema) = Table::from_pyarrow_bound(payload)?.into_inner();
             Dataset::from_batches(schema, batches)
+        }
+        "sql" => {
+            let (query, names): (String, Names) = arguments.parse()?;
+            let bind = |sql: Sql, name| input().map(|table| sql.bind(name, table));
+            Dataset::sql(names.into_iter().try_fold(Sql::new(query), bind)?)
         }
         "materialized" | "search" => payload.cast::<PyDataset>()?.get().0.clone(),
 
