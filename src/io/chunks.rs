@@ -4,7 +4,7 @@
 //! for, or one row if that is longer; a row past [`MAX_ROW_BYTES`] is an error.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::sync::Arc;
 
 use encoding_rs::Encoding;
@@ -134,10 +134,7 @@ impl TextFile {
         let mut wanted = size + SLACK_BYTES;
         loop {
             if !self.ended && self.buffer.len() < wanted {
-                let missing = wanted - self.buffer.len();
-                self.buffer.reserve_exact(missing);
-                let read = self.reader.by_ref().take(missing as u64).read_to_end(&mut self.buffer);
-                self.ended = read.map_err(Error::reading(&self.next.file.path))? < missing;
+                self.fill(wanted).map_err(Error::reading(&self.next.file.path))?;
             }
             match row_end(&self.buffer, size) {
                 Some(end) => return Ok(end),
@@ -155,6 +152,23 @@ impl TextFile {
                 }
             }
         }
+    }
+
+    /// Reads until the buffer has `size` bytes or the file ends. `read_to_end` would ask for a few kilobytes at first.
+    fn fill(&mut self, size: usize) -> io::Result<()> {
+        let mut filled = self.buffer.len();
+        self.buffer.reserve_exact(size - filled);
+        self.buffer.resize(size, 0);
+        let mut outcome = Ok(());
+        while filled < size && !self.ended && outcome.is_ok() {
+            match self.reader.read(&mut self.buffer[filled..]) {
+                Ok(read) => (filled, self.ended) = (filled + read, read == 0),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => outcome = Err(error),
+            }
+        }
+        self.buffer.truncate(filled);
+        outcome
     }
 
     fn take(&mut self, end: usize) -> Chunk {

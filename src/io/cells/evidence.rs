@@ -142,13 +142,13 @@ impl Evidence {
     fn has_seen_the_like(&self, cell: &str, rules: &Rules) -> bool {
         let saw = |flags: u16| self.seen & flags == flags;
         match self.fits {
-            POINT if saw(VALUE | FRACTION_IF_POINT) => plain::decimal(cell).is_some(),
-            POINT | COMMA | NUMBER if saw(VALUE) => plain::whole(cell).is_some(),
+            POINT if saw(VALUE | FRACTION_IF_POINT) => plain::decimal(cell.as_bytes()).is_some(),
+            POINT | COMMA | NUMBER if saw(VALUE) => plain::whole(cell.as_bytes()).is_some(),
             DAY_FIRST | MONTH_FIRST | DATE if saw(VALUE | NO_OFFSET) && rules.date_pattern.is_none() => {
                 if saw(TIME) {
-                    plain::timestamp(cell).is_some()
+                    plain::timestamp(cell.as_bytes()).is_some()
                 } else {
-                    plain::date(cell).is_some()
+                    plain::date(cell.as_bytes()).is_some()
                 }
             }
             _ => false,

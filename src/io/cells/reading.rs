@@ -22,10 +22,15 @@ pub(in crate::io) struct Reading {
 }
 
 impl Reading {
-    /// The array, if every cell is missing or [`plain`]. Such cells cannot change a column's type.
+    /// Whether each cell is text as it stands.
+    pub(in crate::io) fn is_verbatim(&self, rules: &Rules) -> bool {
+        self.kind == DataType::Utf8 && rules.options.null_values.is_empty()
+    }
+
+    /// The array, if every cell is empty or [`plain`]. Such cells cannot change a column's type.
     pub(in crate::io) fn plain_array<'a>(
         &self,
-        cells: impl ExactSizeIterator<Item = Option<&'a str>>,
+        cells: impl ExactSizeIterator<Item = &'a [u8]>,
         mark: Mark,
         rules: &Rules,
     ) -> Option<ArrayRef> {
@@ -40,7 +45,7 @@ impl Reading {
                 self.all_plain::<TimestampMicrosecondType>(cells, plain::timestamp)
             }
             DataType::Timestamp(TimeUnit::Microsecond, Some(zone)) if &**zone == "UTC" => {
-                self.all_plain::<TimestampMicrosecondType>(cells, |cell| plain::timestamp(cell.strip_suffix('Z')?))
+                self.all_plain::<TimestampMicrosecondType>(cells, |cell| plain::timestamp(cell.strip_suffix(b"Z")?))
             }
             _ => None,
         }
@@ -48,16 +53,16 @@ impl Reading {
 
     fn all_plain<'a, T: ArrowPrimitiveType>(
         &self,
-        cells: impl ExactSizeIterator<Item = Option<&'a str>>,
-        parse: impl Fn(&str) -> Option<T::Native>,
+        cells: impl ExactSizeIterator<Item = &'a [u8]>,
+        parse: impl Fn(&[u8]) -> Option<T::Native>,
     ) -> Option<ArrayRef> {
         let mut values = vec![T::Native::default(); cells.len()];
         let mut valid = None;
         let rows = values.len();
         for (row, (value, cell)) in values.iter_mut().zip(cells).enumerate() {
             match cell {
-                None | Some("") => valid.get_or_insert_with(|| vec![true; rows])[row] = false,
-                Some(cell) => *value = parse(cell)?,
+                [] => valid.get_or_insert_with(|| vec![true; rows])[row] = false,
+                cell => *value = parse(cell)?,
             }
         }
         Some(Arc::new(PrimitiveArray::<T>::new(values.into(), valid.map(Into::into)).with_data_type(self.kind.clone())))

@@ -10,6 +10,7 @@ mod grid;
 mod layout;
 mod read;
 mod rows;
+mod separators;
 mod syntax;
 #[cfg(test)]
 mod tests;

@@ -83,7 +83,7 @@ impl Conversion {
         let (rules, cells) = (&*self.rules, rows.column(index));
         let mark = self.marks.get(&rows.origin.file.path).and_then(|marks| marks.get(index).copied());
         let mark = mark.unwrap_or(Mark::Point);
-        let plain = reading.plain_array(cells.clone(), mark, rules);
+        let plain = rows.plain_array(index, reading, mark, rules);
         if let Some(sample) = &self.sample {
             let mark_is_open =
                 *field.data_type() == DataType::Float64 && layout.delimiter != b',' && rules.options.decimal.is_none();

@@ -1,9 +1,14 @@
 //! One chunk of CSV, split into rows that fit the file's layout. Blank rows are left out.
 
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, StringArray};
+use arrow::buffer::{Buffer, NullBuffer, OffsetBuffer};
+
 use super::grid::Grid;
 use super::layout::Layout;
 use super::syntax::{Span, split_row};
-use crate::io::cells::{Place, is_number};
+use crate::io::cells::{Mark, Place, Reading, Rules, is_number};
 use crate::io::chunks::{Chunk, Origin};
 use crate::io::{Error, Result};
 
@@ -43,6 +48,30 @@ impl Rows {
         (0..self.len()).map(move |row| self.cell(row, column))
     }
 
+    /// The column's array, if no cell needs the general parsers.
+    pub(super) fn plain_array(&self, column: usize, reading: &Reading, mark: Mark, rules: &Rules) -> Option<ArrayRef> {
+        match &self.cells {
+            Cells::Regular(grid) if let Some(spans) = grid.bare_column(column) => {
+                self.plain_array_of(spans, reading, mark, rules)
+            }
+            _ => self.plain_array_of((0..self.len()).map(|row| self.span(row, column)), reading, mark, rules),
+        }
+    }
+
+    fn plain_array_of(
+        &self,
+        spans: impl ExactSizeIterator<Item = Span> + Clone,
+        reading: &Reading,
+        mark: Mark,
+        rules: &Rules,
+    ) -> Option<ArrayRef> {
+        let bytes = self.text.as_bytes();
+        match reading.is_verbatim(rules) {
+            true => Some(Arc::new(text_array(bytes, spans))),
+            false => reading.plain_array(spans.map(|span| &bytes[span.range()]), mark, rules),
+        }
+    }
+
     #[inline]
     fn span(&self, row: usize, column: usize) -> Span {
         match &self.cells {
@@ -78,6 +107,27 @@ impl Rows {
             && sums.peek().is_some()
             && sums.all(is_number)
     }
+}
+
+fn text_array(bytes: &[u8], spans: impl ExactSizeIterator<Item = Span> + Clone) -> StringArray {
+    // A copy of a fixed length takes an instruction or two. What it adds to a short cell, the next one overwrites.
+    const SHORT: usize = 32;
+    let (mut offsets, mut end, mut has_empty) = (vec![0], 0, false);
+    offsets.extend(spans.clone().map(|span| {
+        (end, has_empty) = (end + span.end - span.start, has_empty | (span.start == span.end));
+        end as i32
+    }));
+    let mut text = vec![0; end as usize + SHORT];
+    for (span, &offset) in spans.clone().zip(&offsets) {
+        let (place, length) = (&mut text[offset as usize..], span.range().len());
+        match bytes[span.start as usize..].first_chunk::<SHORT>() {
+            Some(cell) if length <= SHORT => place[..SHORT].copy_from_slice(cell),
+            _ => place[..length].copy_from_slice(&bytes[span.range()]),
+        }
+    }
+    text.truncate(end as usize);
+    let present = has_empty.then(|| NullBuffer::from_iter(spans.map(|span| !span.is_absent(bytes))));
+    StringArray::new(OffsetBuffer::new(offsets.into()), Buffer::from_vec(text), present)
 }
 
 fn split_each_row(Chunk { bytes, origin }: &mut Chunk, layout: &Layout) -> Result<Vec<Span>> {
