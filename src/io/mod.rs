@@ -38,7 +38,7 @@ pub(crate) use images::are_photos;
 pub use options::{ColumnType, CsvOptions};
 pub(crate) use output::CellText;
 pub use output::{Output, Writer};
-pub(crate) use parallel::map_in_order;
+pub(crate) use parallel::{try_map_in_order, workers};
 pub(crate) use source::Depth;
 pub use source::{Scan, Source};
 

@@ -13,11 +13,15 @@ use crossbeam_channel::{Sender, bounded, unbounded};
 /// One thread feeds the workers, and it cannot keep more than this many busy.
 const MAX_WORKERS: usize = 8;
 
-pub(crate) fn map_in_order<T: Send + 'static, U: Send + 'static>(
+pub(crate) fn workers() -> usize {
+    thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS)
+}
+
+pub(super) fn map_in_order<T: Send + 'static, U: Send + 'static>(
     items: impl Iterator<Item = T>,
     work: impl Fn(T) -> U + Send + Sync + 'static,
 ) -> impl Iterator<Item = U> {
-    let workers = thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS);
+    let workers = workers();
     let (jobs, queue) = unbounded::<(T, Sender<thread::Result<U>>)>();
     let work = Arc::new(work);
     for _ in 0..workers {
@@ -41,6 +45,16 @@ pub(crate) fn map_in_order<T: Send + 'static, U: Send + 'static>(
         let result = pending.pop_front()?.recv().expect("every job gets a reply");
         Some(result.unwrap_or_else(|panic| resume_unwind(panic)))
     })
+}
+
+/// The same for items and work that can fail. No item is pulled after one that failed.
+pub(crate) fn try_map_in_order<T: Send + 'static, U: Send + 'static, E: Send + 'static>(
+    mut items: impl Iterator<Item = Result<T, E>>,
+    work: impl Fn(T) -> Result<U, E> + Send + Sync + 'static,
+) -> impl Iterator<Item = Result<U, E>> {
+    let mut failed = false;
+    let items = std::iter::from_fn(move || (!failed).then(|| items.next())?.inspect(|item| failed = item.is_err()));
+    map_in_order(items, move |item| work(item?))
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@
 mod exec;
 mod join;
 mod parallel;
+mod ranking;
 mod sort;
 mod spill;
 
@@ -22,7 +23,8 @@ use datafusion::physical_plan::union::UnionExec;
 
 pub(super) use self::exec::{Context, OrderedExec, Rows, or_error};
 pub(super) use self::parallel::on_all_cores;
-pub(super) use self::spill::{Held, data_bytes, owned};
+pub(super) use self::sort::Sorter;
+pub(super) use self::spill::{Held, data_bytes, owned, reserve};
 use super::stage::new_batch;
 
 #[derive(Debug)]

@@ -17,10 +17,13 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::{ExecutionPlan, InputOrderMode, collect, displayable};
 
 use super::{OrderedExec, Rows};
-use crate::io::map_in_order;
+use crate::io::try_map_in_order;
 
 /// Long enough that merging a run's groups costs little beside finding them.
 const RUN_BYTES: usize = 4 << 20;
+
+/// If nearly each of a run's first rows has a group of its own, the others are left to the merge.
+const PROBE_ROWS: usize = 16 << 10;
 
 /// Rewrites a finished plan that may use `memory` bytes.
 pub(in crate::dataset) fn on_all_cores(plan: Arc<dyn ExecutionPlan>, memory: usize) -> Result<Arc<dyn ExecutionPlan>> {
@@ -63,9 +66,11 @@ fn split(whole: &AggregateExec, run_bytes: usize) -> Result<Arc<dyn ExecutionPla
     let partials = OrderedExec::plan(label, vec![input], schema, move |inputs, _, context| {
         let (steps, schema) = (steps.clone(), inputs[0].schema());
         // A run bounds what its steps hold, so they take nothing from the share of the operators that spill.
-        let task = Arc::new(TaskContext::default().with_session_config(context.task.session_config().clone()));
-        let results = map_in_order(runs(context.read(&inputs[0])?, run_bytes), move |run| -> crate::Result<_> {
-            let rows: Arc<dyn ExecutionPlan> = MemorySourceConfig::try_new_exec(&[run?], Arc::clone(&schema), None)?;
+        let mut config = context.task.session_config().clone();
+        config.options_mut().execution.skip_partial_aggregation_probe_rows_threshold = PROBE_ROWS;
+        let task = Arc::new(TaskContext::default().with_session_config(config));
+        let results = try_map_in_order(runs(context.read(&inputs[0])?, run_bytes), move |run| -> crate::Result<_> {
+            let rows: Arc<dyn ExecutionPlan> = MemorySourceConfig::try_new_exec(&[run], Arc::clone(&schema), None)?;
             let plan = steps.iter().rev().try_fold(rows, |below, step| Arc::clone(step).with_new_children(vec![below]));
             Ok(futures::executor::block_on(collect(plan?, Arc::clone(&task)))?)
         });

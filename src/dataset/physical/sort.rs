@@ -17,10 +17,12 @@ use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::sorts::sort::SortExec;
 
+use super::ranking::{RANKING_BYTES, rank};
 use super::spill::{Spill, data_bytes, owned, reserve, without_spare_text};
 use super::{Context, OrderedExec, Rows};
 use crate::Result;
 use crate::dataset::stage::new_batch;
+use crate::io::try_map_in_order;
 
 /// How many runs are merged into one.
 const FAN_IN: usize = 48;
@@ -36,7 +38,7 @@ pub(super) fn plan(unstable: &SortExec) -> Arc<dyn ExecutionPlan> {
     })
 }
 
-pub(super) struct Sorter {
+pub(in crate::dataset) struct Sorter {
     keys: Arc<Keys>,
     memory: MemoryReservation,
     context: Context,
@@ -44,7 +46,7 @@ pub(super) struct Sorter {
 
 impl Sorter {
     /// Claims its share of the memory at once, so that sorters which are made together share it evenly.
-    pub(super) fn new(keys: Vec<PhysicalSortExpr>, schema: SchemaRef, context: &Context) -> Result<Self> {
+    pub(in crate::dataset) fn new(keys: Vec<PhysicalSortExpr>, schema: SchemaRef, context: &Context) -> Result<Self> {
         let fields = keys.iter().map(|key| Ok(SortField::new_with_options(key.expr.data_type(&schema)?, key.options)));
         let converter = RowConverter::new(fields.collect::<Result<_>>()?)?;
         let keys = Arc::new(Keys { keys, converter, schema });
@@ -52,12 +54,13 @@ impl Sorter {
     }
 
     /// Reads all of `input`, and gives its rows in order, or only the first `fetch` of them.
-    pub(super) fn sort(self, input: Rows, fetch: Option<usize>) -> Result<Rows> {
+    pub(in crate::dataset) fn sort(self, input: Rows, fetch: Option<usize>) -> Result<Rows> {
         let fetch = fetch.unwrap_or(usize::MAX);
         let (mut run, mut spills) = (Run::default(), Vec::<(u32, Spill)>::new());
         let mut batch_bytes = BATCH_BYTES;
-        for batch in input {
-            run.push(self.keys.encode(owned(&batch?)?)?);
+        let keys = Arc::clone(&self.keys);
+        for keyed in try_map_in_order(input, move |batch| keys.encode(owned(&batch)?)) {
+            run.push(keyed?);
             if run.rows / 4 > fetch.max(1 << 14) {
                 for batch in std::mem::take(&mut run).sorted(fetch, batch_bytes, &self.keys) {
                     run.push(self.keys.encode(batch?)?);
@@ -101,7 +104,7 @@ impl Sorter {
             merge.heap.extend(current.as_ref().map(|first| Reverse((first.keys.row(0).data().to_vec(), index))));
             merge.runs.push(Cursor { rest, current, row: 0 });
         }
-        Ok(Box::new(std::iter::from_fn(move || merge.next_batch().transpose())))
+        Ok(gather(std::iter::from_fn(move || merge.next_pick().transpose()), &self.keys))
     }
 }
 
@@ -126,15 +129,6 @@ impl Keys {
         let row_bytes = data_bytes(&batch) / batch.num_rows().max(1) + 1;
         Ok(Keyed { batch, keys, row_bytes })
     }
-
-    /// The rows at these places, each of which is a batch and a row in it.
-    fn gather(&self, batches: &[RecordBatch], places: &[(usize, usize)]) -> Result<RecordBatch> {
-        let columns = (0..self.schema.fields().len()).map(|index| {
-            let pieces = Vec::from_iter(batches.iter().map(|batch| batch.column(index).as_ref()));
-            interleave(&pieces, places).map(without_spare_text)
-        });
-        new_batch(&self.schema, columns.collect::<Result<_, _>>()?, places.len())
-    }
 }
 
 /// Rows in memory.
@@ -145,76 +139,49 @@ struct Run {
     bytes: usize,
 }
 
-/// A row of a run. The start of its key is at hand, since it settles most comparisons.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Entry {
-    start: [u64; 2],
-    batch: u32,
-    row: u32,
-}
-
-impl Entry {
-    const START: usize = 16;
-
-    fn start(key: &[u8]) -> [u64; 2] {
-        let (mut start, length) = ([0; Self::START], key.len().min(Self::START));
-        start[..length].copy_from_slice(&key[..length]);
-        let start = u128::from_be_bytes(start);
-        [(start >> 64) as u64, start as u64]
-    }
-}
-
 impl Run {
     fn push(&mut self, keyed: Keyed) {
         self.rows += keyed.batch.num_rows();
         self.bytes += keyed.batch.get_array_memory_size() + keyed.keys.size();
-        self.bytes += keyed.batch.num_rows() * size_of::<Entry>();
+        self.bytes += keyed.batch.num_rows() * RANKING_BYTES;
         self.batches.push(keyed);
     }
 
-    fn sorted(self, fetch: usize, batch_bytes: usize, keys: &Arc<Keys>) -> Rows {
-        let key = |entry: &Entry| self.batches[entry.batch as usize].keys.row(entry.row as usize).data();
-        let mut entries = Vec::with_capacity(self.rows);
-        for (batch, keyed) in (0..).zip(&self.batches) {
-            let starts = keyed.keys.iter().map(|key| Entry::start(key.data()));
-            entries.extend((0..).zip(starts).map(|(row, start)| Entry { start, batch, row }));
-        }
-        if fetch < entries.len() {
-            let by_key = |a: &Entry, b: &Entry| a.start.cmp(&b.start).then_with(|| key(a).cmp(key(b))).then(a.cmp(b));
-            entries.select_nth_unstable_by(fetch, by_key);
-            entries.truncate(fetch);
-        }
-        sort_from(&mut entries, &key);
-
+    fn sorted(self, fetch: usize, batch_bytes: usize, keys: &Keys) -> Rows {
+        let mut places = rank(&Vec::from_iter(self.batches.iter().map(|keyed| &keyed.keys)), fetch);
         let (batches, sizes): (Vec<_>, Vec<_>) = self.batches.into_iter().map(|k| (k.batch, k.row_bytes)).unzip();
-        let (keys, mut entries) = (Arc::clone(keys), entries.into_iter());
-        Box::new(std::iter::from_fn(move || {
-            let (mut places, mut bytes) = (Vec::new(), 0);
+        let batches = Arc::<[_]>::from(batches);
+        let picks = std::iter::from_fn(move || {
+            let (mut pick, mut bytes) = (Pick { batches: Arc::clone(&batches), places: Vec::new() }, 0);
             while bytes <= batch_bytes
-                && let Some(Entry { batch, row, .. }) = entries.next()
+                && let Some((batch, row)) = places.next()
             {
-                places.push((batch as usize, row as usize));
-                bytes += sizes[batch as usize];
+                pick.places.push((batch, row));
+                bytes += sizes[batch];
             }
-            (!places.is_empty()).then(|| keys.gather(&batches, &places))
-        }))
+            (!pick.places.is_empty()).then_some(Ok(pick))
+        });
+        gather(picks, keys)
     }
 }
 
-/// Sorts by the starts of the keys, and then each run of ties by the bytes that come next. A row's key is thus
-/// fetched once for each sixteen bytes, and not once for each comparison.
-fn sort_from<'a>(entries: &mut [Entry], key: &impl Fn(&Entry) -> &'a [u8]) {
-    let mut unsorted = vec![(entries, Entry::START)];
-    while let Some((entries, compared)) = unsorted.pop() {
-        entries.sort_unstable();
-        // No key is the start of another, so keys that agree this far either all end here or all go on.
-        for ties in entries.chunk_by_mut(|a, b| a.start == b.start) {
-            if ties.len() > 1 && key(&ties[0]).len() > compared {
-                ties.iter_mut().for_each(|entry| entry.start = Entry::start(&key(entry)[compared..]));
-                unsorted.push((ties, compared + Entry::START));
-            }
-        }
-    }
+/// The rows of one batch out.
+struct Pick {
+    batches: Arc<[RecordBatch]>,
+    /// Each is a batch and a row in it.
+    places: Vec<(usize, usize)>,
+}
+
+/// Copies the rows, on all cores.
+fn gather(picks: impl Iterator<Item = Result<Pick>> + Send + 'static, keys: &Keys) -> Rows {
+    let schema = Arc::clone(&keys.schema);
+    Box::new(try_map_in_order(picks, move |Pick { batches, places }| {
+        let columns = (0..schema.fields().len()).map(|index| {
+            let pieces = Vec::from_iter(batches.iter().map(|batch| batch.column(index).as_ref()));
+            interleave(&pieces, &places).map(without_spare_text)
+        });
+        new_batch(&schema, columns.collect::<Result<_, _>>()?, places.len())
+    }))
 }
 
 struct Merge {
@@ -234,7 +201,7 @@ struct Cursor {
 }
 
 impl Merge {
-    fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+    fn next_pick(&mut self) -> Result<Option<Pick>> {
         let (mut batches, mut places, mut bytes) = (Vec::new(), Vec::new(), 0);
         // Where each run's current batch is in `batches`, once a row has been taken from it.
         let mut slots = vec![None; self.runs.len()];
@@ -262,6 +229,6 @@ impl Merge {
             }
         }
         self.left -= places.len();
-        (!places.is_empty()).then(|| self.keys.gather(&batches, &places)).transpose()
+        Ok((!places.is_empty()).then(|| Pick { batches: batches.into(), places }))
     }
 }

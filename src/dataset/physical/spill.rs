@@ -18,7 +18,7 @@ use crate::dataset::stage::new_batch;
 use crate::{Error, Result};
 
 /// A claim on an even share of the memory for operators that can spill.
-pub(super) fn reserve(name: &str, context: &Context) -> MemoryReservation {
+pub(in crate::dataset) fn reserve(name: &str, context: &Context) -> MemoryReservation {
     MemoryConsumer::new(name).with_can_spill(true).register(context.task.memory_pool())
 }
 
