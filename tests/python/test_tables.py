@@ -25,7 +25,7 @@ def same(found: fb.Dataset, expected: pd.DataFrame) -> None:
     pd.testing.assert_frame_equal(found.to_pandas(), expected, check_dtype=False)
 
 
-@pytest.mark.parametrize("zone", [None, "Europe/Berlin", "Asia/Kolkata"])
+@pytest.mark.parametrize("zone", [None, "Europe/Berlin", "Asia/Kolkata", "-03:30"])
 @pytest.mark.parametrize(
     ("rule", "days"),
     [

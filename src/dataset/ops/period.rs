@@ -4,7 +4,7 @@ use arrow::array::timezone::Tz;
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type, TimeUnit};
-use chrono::{DateTime, Datelike, Days, NaiveDate, TimeZone, Weekday};
+use chrono::{DateTime, Datelike, Days, FixedOffset, NaiveDate, TimeZone, Weekday};
 
 use crate::{Error, Result};
 
@@ -53,7 +53,7 @@ impl Period {
     /// Whether the bins are the same whichever row is taken for the first.
     pub(super) fn is_anchored(self, times: &DataType) -> bool {
         match self {
-            Self::Fixed(length) => DAY % length == 0 && matches!(times, DataType::Timestamp(_, None)),
+            Self::Fixed(length) => DAY % length == 0 && matches!(Zone::of(times), Ok(Zone::Offset(_))),
             Self::Days(count) | Self::Weeks(count, _) | Self::Months { count, .. } => count == 1,
         }
     }
@@ -115,10 +115,29 @@ pub(super) fn timestamps(ticks: Int64Array, times: &DataType) -> Result<ArrayRef
     Ok(arrow::array::make_array(ticks.into_data().into_builder().data_type(times.clone()).build()?))
 }
 
+/// How far a column's clocks are from UTC.
+enum Zone {
+    /// Always this many seconds ahead, so that every day has 24 hours.
+    Offset(i64),
+    Named(Tz),
+}
+
+impl Zone {
+    fn of(times: &DataType) -> Result<Self> {
+        Ok(match times {
+            DataType::Timestamp(_, Some(name)) if &**name != "UTC" => match name.parse::<FixedOffset>() {
+                Ok(offset) => Self::Offset(offset.local_minus_utc().into()),
+                Err(_) => Self::Named(name.parse()?),
+            },
+            _ => Self::Offset(0),
+        })
+    }
+}
+
 /// The bins of a period, numbered from the one that holds the first time. Times are in ticks of their type.
 pub(super) struct Bins {
     period: Period,
-    zone: Tz,
+    zone: Zone,
     tick: i64,
     /// Where bin 0 is labelled: a time, a day since 1970 or a month since the year 0, as the period counts.
     origin: i64,
@@ -126,8 +145,7 @@ pub(super) struct Bins {
 
 impl Bins {
     pub(super) fn new(period: Period, times: &DataType, first: i64) -> Result<Self> {
-        let zone = if let DataType::Timestamp(_, Some(zone)) = times { zone } else { "+00:00" };
-        let mut bins = Self { period, zone: zone.parse()?, tick: tick(times), origin: 0 };
+        let mut bins = Self { period, zone: Zone::of(times)?, tick: tick(times), origin: 0 };
         let date = bins.date(first).ok_or_else(out_of_range)?;
         bins.origin = match period {
             Period::Fixed(_) => bins.midnight(date).ok_or_else(out_of_range)?,
@@ -141,12 +159,14 @@ impl Bins {
     }
 
     pub(super) fn index(&self, time: i64) -> Result<i64> {
-        let date = || self.date(time).ok_or_else(out_of_range);
+        let day = || self.day(time).ok_or_else(out_of_range);
         let (place, step, by_end) = match self.period {
             Period::Fixed(length) => (time, length / self.tick, false),
-            Period::Days(count) => (day(date()?), count, false),
-            Period::Weeks(count, _) => (day(date()?), 7 * count, true),
-            Period::Months { count, length, by_end } => (month(date()?), count * length, by_end),
+            Period::Days(count) => (day()?, count, false),
+            Period::Weeks(count, _) => (day()?, 7 * count, true),
+            Period::Months { count, length, by_end } => {
+                (month(self.date(time).ok_or_else(out_of_range)?), count * length, by_end)
+            }
         };
         let distance = place.checked_sub(self.origin).ok_or_else(out_of_range)?;
         Ok((distance + if by_end { step - 1 } else { 0 }).div_euclid(step))
@@ -169,15 +189,28 @@ impl Bins {
         label.ok_or_else(out_of_range)
     }
 
+    /// The local day, counted from 1970.
+    fn day(&self, time: i64) -> Option<i64> {
+        let seconds = time.div_euclid(SECOND / self.tick);
+        match &self.zone {
+            Zone::Offset(offset) => Some(seconds.checked_add(*offset)?.div_euclid(DAY / SECOND)),
+            Zone::Named(zone) => Some(day(DateTime::from_timestamp(seconds, 0)?.with_timezone(zone).date_naive())),
+        }
+    }
+
     fn date(&self, time: i64) -> Option<NaiveDate> {
-        Some(DateTime::from_timestamp(time.div_euclid(SECOND / self.tick), 0)?.with_timezone(&self.zone).date_naive())
+        NaiveDate::from_epoch_days(self.day(time)?.try_into().ok()?)
     }
 
     /// The first instant of a day, which is not midnight where the clocks skip it.
     fn midnight(&self, date: NaiveDate) -> Option<i64> {
-        let start =
-            (0..24).find_map(|hour| self.zone.from_local_datetime(&date.and_hms_opt(hour, 0, 0)?).earliest())?;
-        start.timestamp().checked_mul(SECOND / self.tick)
+        let seconds = match &self.zone {
+            Zone::Offset(offset) => day(date) * (DAY / SECOND) - offset,
+            Zone::Named(zone) => (0..24)
+                .find_map(|hour| zone.from_local_datetime(&date.and_hms_opt(hour, 0, 0)?).earliest())?
+                .timestamp(),
+        };
+        seconds.checked_mul(SECOND / self.tick)
     }
 }
 

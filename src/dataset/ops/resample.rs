@@ -28,6 +28,9 @@ const LABEL: &str = "__forebay_bin";
 /// The most bins in a batch, however many of them are empty.
 const BATCH_ROWS: usize = 8192;
 
+/// How many bins' labels are remembered, since the calendar is slow to ask.
+const RECENT_LABELS: usize = 4096;
+
 /// The periods to cut time into.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -111,6 +114,7 @@ impl Stage for Binning {
         let (stage, mut bins) = (self.clone(), None);
         // The last bin and its label. A row with no time stays in it.
         let mut last = None;
+        let mut labels = vec![None::<(i64, i64)>; RECENT_LABELS];
         Ok(Box::new(input.map(move |batch| {
             let batch = batch?;
             let mut values = Vec::with_capacity(batch.num_rows());
@@ -121,9 +125,11 @@ impl Stage for Binning {
                         none => none.insert(Bins::new(stage.period, &stage.times, time)?),
                     };
                     let index = bins.index(time)?;
-                    if last.is_none_or(|(last, _)| last != index) {
-                        last = Some((index, bins.label(index)?));
+                    let recent = &mut labels[index as usize % RECENT_LABELS];
+                    if recent.is_none_or(|(known, _)| known != index) {
+                        *recent = Some((index, bins.label(index)?));
                     }
+                    last = *recent;
                 }
                 values.push(last.map_or(0, |(index, label)| if stage.adds == PARTITION { index } else { label }));
             }
