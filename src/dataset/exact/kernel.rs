@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use arrow::array::{ArrayRef, AsArray};
+use arrow::array::{ArrayRef, AsArray, Float64Array};
 use arrow::compute::kernels::numeric;
 use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::{DataType, Field, FieldRef, Float64Type, Int64Type};
@@ -32,14 +32,25 @@ impl Kernel {
     }
 
     fn unary(&self, values: &ArrayRef) -> Result<ArrayRef, ArrowError> {
-        let floats = || cast(values, &DataType::Float64).map(|floats| floats.as_primitive::<Float64Type>().clone());
         match self {
             Self::Checked(_) | Self::Negate => numeric::neg(values),
             Self::Narrow(to) => cast_with_options(values, to, &CastOptions { safe: false, ..CastOptions::default() }),
-            Self::Settle => cast(&floats()?.unary::<_, Float64Type>(settle), values.data_type()),
-            Self::Rank => Ok(Arc::new(floats()?.unary::<_, Int64Type>(rank))),
+            Self::Settle => settled(values),
+            Self::Rank => Ok(Arc::new(floats(values)?.unary::<_, Int64Type>(rank))),
             Self::FromRank(to) => cast(&values.as_primitive::<Int64Type>().unary::<_, Float64Type>(from_rank), to),
         }
+    }
+}
+
+fn floats(values: &ArrayRef) -> Result<Float64Array, ArrowError> {
+    Ok(cast(values, &DataType::Float64)?.as_primitive().clone())
+}
+
+/// The same values, with one zero and one NaN if they are floats.
+pub(in crate::dataset) fn settled(values: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+    match values.data_type() {
+        kind if kind.is_floating() => cast(&floats(values)?.unary::<_, Float64Type>(settle), kind),
+        _ => Ok(Arc::clone(values)),
     }
 }
 

@@ -21,7 +21,7 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::AnalyzerRule;
 
 use self::kernel::Kernel;
-pub(super) use self::kernel::{from_rank, rank};
+pub(super) use self::kernel::{from_rank, rank, settled};
 
 /// Runs once the types are settled.
 #[derive(Debug)]

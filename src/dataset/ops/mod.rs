@@ -5,6 +5,7 @@ mod columns;
 mod combine;
 pub(super) mod condition;
 mod describe;
+mod distinct;
 mod melt;
 mod partition;
 mod period;

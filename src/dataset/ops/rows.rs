@@ -6,12 +6,10 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::execution::SessionState;
-use datafusion::functions_aggregate::expr_fn::{first_value, min};
 use datafusion::logical_expr::ident;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::strings;
 use crate::dataset::frame::Frame;
 use crate::dataset::physical::{Context, Rows};
 use crate::dataset::stage::{Stage, wider_batch, wider_schema};
@@ -63,11 +61,6 @@ impl Dataset {
         self.then(Step::Tail(rows))
     }
 
-    /// Keeps the first of the rows that agree in these columns, or in every column if none is named.
-    pub fn distinct(self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.then(Step::Distinct(strings(columns)))
-    }
-
     /// Sorts the rows, keeping ties in their order. It spills to disk to stay within the memory limit.
     pub fn sort(self, keys: impl IntoIterator<Item = SortKey>) -> Self {
         self.then(Step::Sort(keys.into_iter().collect()))
@@ -102,19 +95,6 @@ impl Frame {
 
     pub(in crate::dataset) fn tail(self, rows: usize) -> Result<Self> {
         self.through(Tail(rows))
-    }
-
-    pub(in crate::dataset) fn distinct(self, names: &[String]) -> Result<Self> {
-        let every = Vec::from_iter(self.fields().map(|field| field.name().clone()));
-        let names = if names.is_empty() { &every } else { names };
-        self.named(names, "Compare rows by some of those.")?;
-        let frame = self.unpartitioned()?;
-        let all = Vec::from_iter(frame.schema().fields().iter().map(|field| field.name().clone()));
-        let (keys, others): (Vec<_>, Vec<_>) = all.iter().partition(|name| names.contains(name));
-        let first = |name: &String| first_value(ident(name), vec![ident(POSITION).sort(true, false)]).alias(name);
-        let firsts = others.into_iter().map(first).chain([min(ident(POSITION)).alias(POSITION)]);
-        let groups = frame.numbered()?.then(|plan| plan.aggregate(keys.into_iter().map(ident), firsts))?;
-        groups.by_position()?.project(all.iter().map(ident).collect())
     }
 
     pub(in crate::dataset) fn sort(self, keys: &[SortKey]) -> Result<Self> {

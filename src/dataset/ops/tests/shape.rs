@@ -54,7 +54,7 @@ proptest! {
     }
 
     #[test]
-    fn distinct_keeps_the_first_of_each(case in case(), keys in keys(), whole_rows in any::<bool>()) {
+    fn distinct_keeps_the_first_of_each(case in case(), keys in keys(), whole_rows in any::<bool>(), memory in memory()) {
         let mut expected = Vec::<Row>::new();
         for row in &case.rows {
             if !expected.iter().any(|kept| compare(kept, row, &keys).is_eq()) {
@@ -63,9 +63,9 @@ proptest! {
         }
         if whole_rows {
             let expected = Vec::from_iter(expected.iter().map(|row| Row::from_iter(keys.iter().map(|&key| row[key].clone()))));
-            prop_assert_eq!(rows(&case.dataset().select(names(&keys)).distinct([""; 0])), expected);
+            prop_assert_eq!(rows_with(&case.dataset().select(names(&keys)).distinct([""; 0]), &limited(memory)), expected);
         } else {
-            prop_assert_eq!(rows(&case.dataset().distinct(names(&keys))), expected);
+            prop_assert_eq!(rows_with(&case.dataset().distinct(names(&keys)), &limited(memory)), expected);
         }
     }
 
