@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import subprocess
 import sys
 import tempfile
 from dataclasses import asdict
@@ -11,11 +10,13 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import build
+import embeddings
 import launch
 from cases import CASES, PHOTO_PEERS, PRECISIONS, RESNET_50, SMOL_135, TEXT_PEERS, Case, Table
 from huggingface_hub import snapshot_download
 from huggingface_hub.utils import disable_progress_bars
-from inputs import ROOT, Inputs
+from inputs import Inputs
 from report import Report
 from scoring import Result, score
 
@@ -26,7 +27,8 @@ SHORT_REPEATS = 3
 
 def arguments() -> argparse.Namespace:
     names = ", ".join(case.name for case in CASES)
-    parser = argparse.ArgumentParser("benches/run", description=__doc__, epilog=f"Cases: {names}.")
+    epilog = f"Cases: {names}. See also benches/run embeddings --help."
+    parser = argparse.ArgumentParser("benches/run", description=__doc__, epilog=epilog)
     add = parser.add_argument
     add("cases", nargs="*", metavar="CASE", help="a name, or a pattern such as 'smollm-*'; all by default")
     add("--precision", action="append", choices=PRECISIONS, help="repeatable; by default all that the CPU has")
@@ -47,17 +49,6 @@ def arguments() -> argparse.Namespace:
         if not any(fnmatch(case.name, pattern) for case in CASES):
             parser.error(f"no case matches {pattern}; choose from {names}")
     return args
-
-
-def cargo(*command: str) -> list[str]:
-    return subprocess.run(
-        ["cargo", *command], cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True
-    ).stdout.splitlines()
-
-
-def build_forebay() -> Path:
-    messages = map(json.loads, cargo("build", "--release", "--message-format", "json-render-diagnostics"))
-    return next(Path(message["executable"]) for message in messages if message.get("executable"))
 
 
 def describe_machine() -> dict[str, Any]:
@@ -111,14 +102,14 @@ def main() -> int:
     except (launch.Failed, FileNotFoundError) as error:
         raise SystemExit(f"Peers run with no network, which takes unshare, ip and user namespaces: {error}") from None
     cases = [case for case in CASES if any(fnmatch(case.name, pattern) for pattern in args.cases or ["*"])]
-    args.forebay = args.forebay.resolve() if args.forebay else build_forebay()
+    args.forebay = args.forebay.resolve() if args.forebay else build.forebay()
     disable_progress_bars()
     # ResNet-50 has the names of the classes, and the smaller SmolLM2 the tokenizer.
     for model in {name for case in cases for name in (case.model, RESNET_50 if case.on_photos else SMOL_135)}:
         print(f"Finding {model}", file=sys.stderr)
         snapshot_download(model, allow_patterns=["*.json", "*.txt", "model.safetensors"], ignore_patterns="*/*")
     if args.peak is None:
-        args.peak = json.loads(cargo("bench", "--package", "forebay-kernels", "--bench", "peak")[-1])
+        args.peak = build.peak()
 
     machine, results, problems = describe_machine(), list[Result](), list[str]()
     with tempfile.TemporaryDirectory(prefix="forebay-bench-") as folder:
@@ -147,4 +138,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(embeddings.main(sys.argv[2:]) if sys.argv[1:2] == ["embeddings"] else main())

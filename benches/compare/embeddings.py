@@ -4,18 +4,18 @@ import argparse
 import csv
 import json
 import random
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
+import build
 import launch
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from cases import DINOV2, EMBEDDERS, MINILM, SIGLIP
-from huggingface_hub import hf_hub_download
+from huggingface_hub import hf_hub_download, snapshot_download
 from inputs import TRANSACTIONS, Inputs
 from peer_embed import MOST_TOKENS
 from tokenizers import Tokenizer
@@ -43,10 +43,11 @@ def write_texts(path: Path, rows: int) -> float:
 
 
 def write_vectors(path: Path, rows: int) -> None:
+    """As forebay writes embeddings: with no dictionary and no compression."""
     rng, schema = np.random.default_rng(0), pa.schema({"id": pa.int64(), "embedding": pa.list_(pa.float32())})
-    with pq.ParquetWriter(path, schema, use_dictionary=False) as writer:
+    with pq.ParquetWriter(path, schema, use_dictionary=False, compression="none") as writer:
         for first in range(0, rows, GROUP_ROWS):
-            vectors = rng.standard_normal((min(GROUP_ROWS, rows - first), WIDTH), np.float32)
+            vectors = rng.random((min(GROUP_ROWS, rows - first), WIDTH), np.float32) - 0.5
             vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
             lists = pa.ListArray.from_arrays(np.arange(0, vectors.size + 1, WIDTH, np.int32), vectors.ravel())
             writer.write_table(pa.table([np.arange(first, first + len(vectors)), lists], schema))
@@ -75,8 +76,8 @@ def embed(model: str, rows: int, folder: Path, args: argparse.Namespace) -> tupl
     found, expected = (np.array(pq.read_table(path)["embedding"].to_pylist()) for path in (ours, theirs))
     cosine = (found * expected).sum(axis=1).min()
     return (
-        f"{rows / seconds:.1f} rows/s, {gflop / seconds:.0f} GFLOP/s | ONNX Runtime {rows / peer:.1f} rows/s"
-        f" | {peer / seconds:.2f}× | lowest cosine {cosine:.5f}"
+        f"{rows / seconds:.1f} rows/s, {gflop / seconds / args.peak['f32']:.0%} of the limit"
+        f" | ONNX Runtime {rows / peer:.1f} rows/s | {peer / seconds:.2f}× | lowest cosine {cosine:.5f}"
     ), cosine >= 0.999
 
 
@@ -97,27 +98,27 @@ def search(model: str, rows: int, folder: Path, args: argparse.Namespace) -> tup
     )
 
 
-def main() -> int:
+def main(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser("benches/run embeddings", description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}; all by default")
-    parser.add_argument("--forebay", type=Path, metavar="BINARY", required=True, help="an optimised build")
+    parser.add_argument("--forebay", type=Path, metavar="BINARY", help="by default, cargo builds it")
+    parser.add_argument("--peak", type=json.loads, metavar="JSON", help="as for benches/run")
     parser.add_argument("--photos", type=Path, metavar="DIR", help="JPEGs to use; by default made from examples/")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the row counts")
     parser.add_argument("--repeats", type=int, default=2, help="run each engine this often and keep its fastest run")
-    args = parser.parse_args()
+    args = parser.parse_args(arguments)
     if unknown := set(args.cases) - set(CASES):
         parser.error(f"no case {unknown.pop()}")
+    args.forebay, args.peak = args.forebay.resolve() if args.forebay else build.forebay(), args.peak or build.peak()
     print("| Case | forebay | Peer | Ratio | Answers |\n| --- | --- | --- | ---: | --- |")
     agreed = True
     for case in args.cases or CASES:
         model, rows = CASES[case]
-        subprocess.run([args.forebay, "pull", model], check=True, capture_output=True)
+        snapshot_download(
+            model, allow_patterns=["*.json", "model.safetensors"], ignore_patterns=["onnx/*", "openvino/*"]
+        )
         with tempfile.TemporaryDirectory(prefix="forebay-bench-") as folder:
             line, agrees = (search if case == "search" else embed)(model, round(rows * args.scale), Path(folder), args)
         print(f"| `{case}` | {line} |", flush=True)
         agreed &= agrees
     return 0 if agreed else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())

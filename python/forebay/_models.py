@@ -86,7 +86,7 @@ class Models(Base):
             model: A Hugging Face name, `NAME@REVISION`, or a folder, such as one that `fit` saved.
             image_column: The column of paths, URLs or bytes, if the rows are not from `read_images`.
             top_k: How many of the likeliest labels to list.
-            labels: Your own labels, for a model such as SigLIP. `True` takes the values of the column `class`.
+            labels: Your own labels, for a model such as SigLIP. `True` takes the input files' `class` values.
             label_template: The sentence that each label is put in, such as `"A photo of a {}."`.
             keep_image: Whether the column `image` stays.
         """

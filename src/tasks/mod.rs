@@ -14,7 +14,7 @@ use std::path::PathBuf;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Fields, Schema};
-use forebay_models::{BackendKind, BadRow, DeviceChoice, Download, ModelFiles, Precision, Simd};
+use forebay_models::{BackendKind, BadRow, DeviceChoice, Download, Head, ModelFiles, Precision, Simd};
 use serde::{Deserialize, Serialize};
 
 pub use self::classify::Classify;
@@ -104,9 +104,12 @@ pub struct ModelOptions {
     pub max_errors: Option<MaxErrors>,
 }
 
-/// Downloads the newest revision of a model into the cache, for nodes with no network, and returns its folder.
+/// Downloads the newest revision of a model into the cache, for nodes with no network, and returns its folder. For
+/// a fitted model, it downloads the encoder.
 pub fn pull(model: &str, on_download: &(dyn Fn(Download) + Sync)) -> Result<PathBuf> {
-    Ok(ModelFiles::pull(model, on_download)?.folder().into())
+    let files = ModelFiles::pull(model, on_download)?;
+    Head::load(&files, on_download)?;
+    Ok(files.folder().into())
 }
 
 /// As [`pull`], with the observer and the cancel switch of `options`.

@@ -1,7 +1,8 @@
 """Write the tests' checkpoints and expected values: python models/tests/make_fixtures [PART...].
 
 Every expected value comes from transformers, sentence-transformers, timm or Pillow, never from forebay. The results are
-committed, so this runs only when a fixture changes. It needs the packages in benches/requirements.txt.
+committed, so this runs only when a fixture changes. It needs the packages in benches/requirements.txt, with
+sentence-transformers and sentencepiece.
 """
 
 import argparse

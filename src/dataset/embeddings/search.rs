@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Float32Array, RecordBatch, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, Float32Array, RecordBatch, StringArray, UInt32Array};
 use arrow::compute::{concat_batches, take_record_batch};
 use arrow::datatypes::{DataType, Field, Float32Type, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
@@ -80,10 +80,9 @@ impl Search {
         let journal = tempfile::tempdir_in(&folder).map_err(|source| Error::Spill { path: folder, source })?;
         let aside = RunOptions { journal: Some(journal.path().into()), ..options.aside() };
         options.tell(Progress::Loading);
-        let table = journal.path().join("query.jsonl");
-        let row = serde_json::json!({ "query": cell }).to_string();
-        std::fs::write(&table, row).map_err(|source| Error::Spill { path: table.clone(), source })?;
-        let mut rows = Dataset::read_json(table.to_string_lossy()).embed(task).stream(&aside)?;
+        let row =
+            RecordBatch::try_from_iter([("query", Arc::new(StringArray::from(vec![cell.as_str()])) as ArrayRef)])?;
+        let mut rows = Dataset::from_batches(row.schema(), vec![row]).embed(task).stream(&aside)?;
         let batches = rows.by_ref().collect::<Result<Vec<_>>>()?;
         if rows.stats().is_some_and(|stats| stats.cut_off_rows > 0) {
             options
