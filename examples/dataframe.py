@@ -38,7 +38,7 @@ print(pounds, squares, sep="\n")
 dogs["pounds"] = pounds
 dogs["breed"] = dogs["breed"].str.strip().str.lower()
 dogs["visits"] = 0
-print(dogs.breed)
+print(dogs["breed"])
 
 # A null key is a group like any other, unless it is dropped.
 totals = dogs.groupby(["kennel", "age"]).sum("kilos")

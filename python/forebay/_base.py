@@ -33,6 +33,10 @@ class Base:
         self._plan = plan
         self._lineage = lineage or Lineage((object(),), {})
         self._stats: Stats | None = None
+        self._known_columns: set[str] = set()
+        """Names that `ds.name` has found, since finding one may take a pass over the files."""
+        self._rows_to_show: int | None = None
+        """Set by `head` and `tail`, whose caller wants to see the rows whatever that takes."""
 
     def _then(
         self, call: str, arguments: Any = None, *others: Base, payload: Any = None, lineage: Lineage | None = None
@@ -45,7 +49,9 @@ class Base:
         """The dataset as it is now, whatever is assigned to it later."""
         from forebay._dataset import Dataset
 
-        return Dataset(self._plan, self._lineage)
+        copy = Dataset(self._plan, self._lineage)
+        copy._rows_to_show = self._rows_to_show
+        return copy
 
     def _call(self, action: str, arguments: Any = None, *, overwrite: bool = False) -> Any:
         run = Run(self._plan, action, arguments, overwrite=overwrite)

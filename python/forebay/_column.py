@@ -79,7 +79,9 @@ class Column(Expr):
         origins = [origin for origin, _ in self._reads]
         origin = next((origin for origin in origins if self._suits(origin)), origins[0])
         name = name or self.name or "value"
-        return origin.with_column(name, self).select_columns(name)
+        frame = origin.with_column(name, self).select_columns(name)
+        frame._rows_to_show = origin._rows_to_show
+        return frame
 
     def to_pandas(self) -> pd.Series:
         return self.to_frame().to_pandas().iloc[:, 0].rename(self.name)
@@ -92,6 +94,9 @@ class Column(Expr):
 
     def head(self, n: int = 5) -> Column:
         return self.to_frame().head(n)[self.name or "value"]
+
+    def tail(self, n: int = 5) -> Column:
+        return self.to_frame().tail(n)[self.name or "value"]
 
     def unique(self) -> list[Any]:
         """The distinct values, in the order that they first appear."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, overload
 
 from forebay import _hints
@@ -24,12 +24,12 @@ class Dataset(Tables, Statistics, Models, Results, Writers, Display):
     """
 
     @overload
-    def __getitem__(self, key: str) -> Column: ...  # type: ignore[overload-overlap]
+    def __getitem__(self, key: str) -> Column: ...
 
     @overload
-    def __getitem__(self, key: Expr | Sequence[str]) -> Dataset: ...
+    def __getitem__(self, key: Expr | list[str]) -> Dataset: ...
 
-    def __getitem__(self, key: str | Expr | Sequence[str]) -> Column | Dataset:
+    def __getitem__(self, key: str | Expr | list[str]) -> Column | Dataset:
         """`ds["A"]` is a column, `ds[["A", "B"]]` selects columns, and `ds[ds["A"] > 1]` filters."""
         if isinstance(key, str):
             return Column.of(self, key)
@@ -50,7 +50,7 @@ class Dataset(Tables, Statistics, Models, Results, Writers, Display):
         self._become(self.drop_columns(name))
 
     def _become(self, other: Dataset) -> None:
-        self._plan, self._lineage, self._stats = other._plan, other._lineage, None
+        vars(self).update(vars(other))
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return self.iter_rows()
@@ -62,8 +62,11 @@ class Dataset(Tables, Statistics, Models, Results, Writers, Display):
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Column:
-            if not name.startswith("_") and name in self:
-                return self[name]
+            if not name.startswith("_"):
+                if name not in self._known_columns:
+                    self._known_columns = set(self.columns())
+                if name in self._known_columns:
+                    return self[name]
             raise _hints.no_attribute(self, name, _hints.DATASET)
 
         def __setattr__(self, name: str, value: Any) -> None:

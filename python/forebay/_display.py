@@ -6,6 +6,7 @@ import re
 from html import escape
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from forebay import _arguments, _progress
 from forebay._base import Base
 from forebay._plan import Plan
 from forebay._stats import count_of_rows
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _ROWS = 20
+_MOST_ROWS = 200
 _CELL_WIDTH = 60
 _MODELS = ("classify", "embed", "generate")
 _MODEL_IN_SQL = re.compile(rf"\b({'|'.join(_MODELS)})\s*\(", re.IGNORECASE)
@@ -24,6 +26,17 @@ class Preview(NamedTuple):
     types: list[str]
     rows: list[list[str]]
     footer: str
+
+    @classmethod
+    def of(cls, table: pa.Table, footer: str) -> Preview:
+        from forebay._images import IMAGE
+
+        types = ["image" if field.type == IMAGE else _shorten(str(field.type), 24) for field in table.schema]
+        columns = [
+            ["<photo>" if cell.is_valid and column.type == IMAGE else _cell(cell.as_py()) for cell in column]
+            for column in table.columns
+        ]
+        return cls(table.column_names, types, [list(row) for row in zip(*columns, strict=True)], footer)
 
     def text(self) -> str:
         lines = [[_printable(cell) for cell in line] for line in (self.names, self.types, *self.rows)]
@@ -45,14 +58,14 @@ class Preview(NamedTuple):
 class Display(Base):
     def show(self, limit: int = _ROWS) -> None:
         """Prints the first rows, running any model on them."""
-        print(self._preview(limit, runs_models=True).text())
+        print(self._preview(_arguments.whole("limit", limit)).text())
 
     def __str__(self) -> str:
         return self._preview().text()
 
     def __repr__(self) -> str:
-        # Debuggers and test runners call this unasked, so it never calls a user's function.
-        if any(_is_function(plan) for plan in self._plan.walk()):
+        # Debuggers and test runners call this unasked, so only `head` and `tail` make it call a user's function.
+        if self._rows_to_show is None and any(_is_function(plan) for plan in self._plan.walk()):
             return f"Dataset({' -> '.join(plan.call for plan in self._plan.chain())})"
         return str(self)
 
@@ -60,27 +73,29 @@ class Display(Base):
         return self._preview().html()
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
-        preview = self._preview()
+        try:
+            preview = self._preview()
+        except Exception:
+            # Left to itself, IPython would run the job and report its error once more for each other form.
+            if not (shell := _progress.ipython()):
+                raise
+            shell.showtraceback()
+            return {"text/plain": "", "text/html": ""}
         return {"text/plain": preview.text(), "text/html": preview.html()}
 
-    def _preview(self, limit: int = _ROWS, runs_models: bool = False) -> Preview:
+    def _preview(self, limit: int | None = None) -> Preview:
+        """A model runs only if rows were asked for: by `limit` here, or by `head` or `tail`."""
         dataset = self._copy()
-        if not runs_models and any(_is_model(plan) for plan in self._plan.walk()):
-            table, footer = (
-                dataset.schema().empty_table(),
-                "Not run yet: show(), take() or materialize() runs the model",
-            )
-        elif self._plan.call == "materialized":
-            table, footer = dataset.to_arrow(limit), f"{count_of_rows(dataset.count())}, in memory"
-        else:
-            table = dataset.to_arrow(limit + 1)
-            table, footer = (
-                table.slice(0, limit),
-                f"The first {count_of_rows(limit)}" if len(table) > limit else count_of_rows(len(table)),
-            )
-        columns = [[_cell(value) for value in column] for column in table.columns]
-        types = [_shorten(str(field.type), 24) for field in table.schema]
-        return Preview(table.column_names, types, [list(row) for row in zip(*columns, strict=True)], footer)
+        if limit is None and self._rows_to_show is not None:
+            limit = min(self._rows_to_show, _MOST_ROWS)
+        if limit is None and any(_is_model(plan) for plan in self._plan.walk()):
+            return Preview.of(dataset.schema().empty_table(), "Not run yet: head() or materialize() runs the model")
+        limit = _ROWS if limit is None else limit
+        if self._plan.call == "materialized":
+            return Preview.of(dataset.to_arrow(limit), f"{count_of_rows(dataset.count())}, in memory")
+        table = dataset.to_arrow(limit + 1)
+        footer = f"The first {count_of_rows(limit)}" if len(table) > limit else count_of_rows(len(table))
+        return Preview.of(table.slice(0, limit), footer)
 
 
 def _is_model(plan: Plan) -> bool:
@@ -91,8 +106,9 @@ def _is_function(plan: Plan) -> bool:
     return plan.payload is not None and plan.call not in ("from_arrow", "materialized", "search")
 
 
-def _cell(cell: pa.Scalar) -> str:
-    value = cell.as_py()
+def _cell(value: Any) -> str:
+    if isinstance(value, list) and value and all(isinstance(item, float) for item in value):
+        return f"[{', '.join(map(_cell, value[:3]))}{f', … {len(value):,} in all' if len(value) > 3 else ''}]"
     if isinstance(value, float):
         return f"{value:.6g}" if abs(value) < 1e5 else f"{value:.12g}"
     if isinstance(value, bytes):

@@ -7,7 +7,7 @@ import datetime
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from forebay import _arguments
+from forebay import _arguments, _hints
 from forebay._arguments import Names
 from forebay._base import Base
 from forebay.aggregate import Aggregate, Count, First, Last, Max, Mean, Min, Std, Sum, Var
@@ -29,6 +29,13 @@ class Groups:
         narrowed = copy.copy(self)
         narrowed._selected = _arguments.names(columns)
         return narrowed
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Self:
+            if not name.startswith("_") and name in self._dataset:
+                return self[name]
+            raise _hints.no_attribute(self, name, _hints.GROUPS)
 
     def __iter__(self) -> Any:
         raise TypeError("groups cannot be looped over; give a function to map_groups")

@@ -16,7 +16,7 @@ from forebay._arguments import Names, Path, Paths
 from forebay._base import Base
 from forebay._plan import Plan
 from forebay._run import Run
-from forebay._stats import Stats
+from forebay._stats import Stats, record
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -94,7 +94,7 @@ class Models(Base):
             model=_optional_path(model),
             image_column=image_column,
             top_k=_arguments.whole("top_k", top_k, 1),
-            labels=[] if labels is True else _listed("labels", labels or None if labels is False else labels),
+            labels=[] if labels is True else _listed("labels", None if labels is False else labels),
             label_template=label_template,
             options=_model_options(options),
         )
@@ -227,7 +227,7 @@ class Models(Base):
             holdout=holdout,
             regularization=regularization,
         )
-        return _record(FitResult, self._call("fit", [_arguments.path(path), how], overwrite=overwrite))
+        return record(FitResult, self._call("fit", [_arguments.path(path), how], overwrite=overwrite))
 
     def report(
         self,
@@ -257,7 +257,7 @@ class Models(Base):
                 prefix=prefix,
             )
             report, html = self._call("report", [_optional_path(path), how], overwrite=overwrite)
-        return _record(Report, report | {"html": html})
+        return record(Report, report | {"html": html})
 
 
 def batch(
@@ -331,7 +331,3 @@ def _json_schema(schema: Any) -> Any:
     if isinstance(schema, str | os.PathLike):
         return json.loads(_native.read_json_schema(_arguments.path(schema)))
     return schema.model_json_schema() if hasattr(schema, "model_json_schema") else schema
-
-
-def _record(kind: type, figures: dict[str, Any]) -> Any:
-    return kind(**{field.name: figures[field.name] for field in dataclasses.fields(kind)})

@@ -12,9 +12,13 @@ _FIRST_DRAW = 0.5
 _DRAW_EVERY = 0.25
 
 
+def ipython() -> Any:
+    """The shell that this program runs in, if it is IPython's."""
+    return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+
+
 def in_notebook() -> bool:
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    return hasattr(shell, "kernel")
+    return hasattr(ipython(), "kernel")
 
 
 class Bars:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
-from forebay import _arguments, _iceberg
+from forebay import _arguments, _hints, _iceberg
 from forebay._arguments import Names, Path, Paths
 from forebay._dataset import Dataset
 from forebay._plan import Plan
@@ -188,9 +188,8 @@ def _read_table(
     **unknown: Any,
 ) -> Dataset:
     if unknown:
-        hints = {"sep": "use delimiter", "usecols": "use columns", "nrows": "use limit()", "index_col": "use sort()"}
         name = next(iter(unknown))
-        raise TypeError(f"the reader has no argument {name!r}" + (f"; {hints[name]}" if name in hints else ""))
+        raise TypeError(f"the reader has no argument {name!r}{_hints.advice(name, _hints.READERS)}")
     if not isinstance(dtype, Mapping | None):
         raise TypeError('dtype names its columns, as in {"zip": str}')
     if parse_dates is False:

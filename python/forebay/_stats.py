@@ -3,7 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
+Record = TypeVar("Record", bound="DataclassInstance")
 
 
 @dataclass(frozen=True)
@@ -37,8 +42,7 @@ class Stats:
 
     @classmethod
     def _from_engine(cls, figures: dict[str, Any]) -> Stats:
-        figures = figures | {"stages": tuple(StageStats(**stage) for stage in figures["stages"])}
-        return cls(**{field.name: figures[field.name] for field in fields(cls)})
+        return record(cls, figures | {"stages": tuple(record(StageStats, stage) for stage in figures["stages"])})
 
     def __repr__(self) -> str:
         where = f" on {self.device} at {self.precision}" if self.device else ""
@@ -55,6 +59,11 @@ class Stats:
             busy = min(stage.busy_seconds / stage.threads / (self.seconds or 1), 1)
             lines.append(f"  {stage.name:{width}}  {count_of_rows(stage.rows):>16}  {busy:4.0%} busy")
         return "\n".join(lines)
+
+
+def record(kind: type[Record], figures: dict[str, Any]) -> Record:
+    """A dataclass, from the engine's figures of the same names."""
+    return kind(**{field.name: figures[field.name] for field in fields(kind)})
 
 
 def count_of_rows(count: int) -> str:

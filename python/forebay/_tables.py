@@ -79,12 +79,16 @@ class Tables(Base):
         return self._then("limit", _arguments.whole("limit", limit), lineage=self._lineage.narrowed())
 
     def head(self, n: int = 5) -> Dataset:
-        """The first rows, to look at."""
-        return self.limit(n)
+        """The first rows, to look at. Showing them runs any model on them."""
+        rows = self.limit(_arguments.whole("n", n))
+        rows._rows_to_show = int(n)
+        return rows
 
     def tail(self, n: int = 5) -> Dataset:
-        """The last rows."""
-        return self._then("tail", _arguments.whole("n", n), lineage=self._lineage.narrowed())
+        """The last rows, to look at."""
+        rows = self._then("tail", _arguments.whole("n", n), lineage=self._lineage.narrowed())
+        rows._rows_to_show = int(n)
+        return rows
 
     def sort(
         self,

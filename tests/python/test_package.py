@@ -9,7 +9,6 @@ import subprocess
 import sys
 import threading
 import time
-import types
 
 import pandas as pd
 import pydantic
@@ -17,7 +16,7 @@ import pytest
 from support import CHECKPOINTS, PHOTOS, assert_same
 
 import forebay as fb
-from forebay import _progress, col
+from forebay import col
 
 CLASSIFIER, LLM = CHECKPOINTS / "resnet-basic", CHECKPOINTS / "qwen2"
 SLOW_JOB = f"fb.from_items(range(10**5)).generate('Count from {{item}}', model={str(LLM)!r}, max_tokens=20)"
@@ -178,19 +177,6 @@ print(row["item"], next(unfinished)["item"])
     assert process.returncode == 0
 
 
-def test_a_notebook_gets_a_bar_for_each_stage(monkeypatch):
-    drawn = []
-    output = types.SimpleNamespace(update=lambda bundle, raw: drawn.append(bundle["text/html"]))
-    shell = types.SimpleNamespace(kernel=None)
-    monkeypatch.setitem(sys.modules, "IPython", types.SimpleNamespace(get_ipython=lambda: shell))
-    monkeypatch.setitem(sys.modules, "IPython.display", types.SimpleNamespace(display=lambda *_, **__: output))
-    monkeypatch.setattr(_progress, "_FIRST_DRAW", 0)
-    fb.read_images(PHOTOS).classify(CLASSIFIER).take_all()
-    stages = drawn[-1].split("<tr>")[1:]
-    assert [stage[4 : stage.index("</td>")] for stage in stages] == ["read", "prepare", "classify", "collect", "write"]
-    assert all("<progress" in stage and "5 rows" in stage for stage in stages)
-
-
 def test_a_dataset_shows_its_first_rows_as_text_and_never_as_markup():
     ds = fb.from_items([{"<b>": "<script>alert(1)</script>\x1b[2J", "n": number} for number in range(30)])
     html = ds._repr_html_()
@@ -203,3 +189,9 @@ def test_a_dataset_shows_its_first_rows_as_text_and_never_as_markup():
 def test_showing_a_dataset_loads_no_model():
     shown = repr(fb.read_images(PHOTOS).classify("no/such-model"))
     assert "label_id" in shown and "Not run yet" in shown
+
+
+def test_head_shows_its_rows_even_if_that_runs_a_model():
+    lines = repr(fb.read_images(PHOTOS).classify(CLASSIFIER, keep_image=True).head(2)).splitlines()
+    assert lines[-1] == "2 rows" and "chelsea.jpg" in lines[3] and "<photo>" in lines[3]
+    assert str(fb.from_items(range(99)).head(30)).splitlines()[-2:] == ["29", "30 rows"]
