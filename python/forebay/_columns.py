@@ -35,6 +35,7 @@ def to_array(column: pa.Array) -> Any:
     """An array that may be written to. Missing numbers are NaN, and lists of one shape are stacked."""
     if column.type == _images.IMAGE:
         return _images.from_arrow(column)
+    column = without_views(column)
     if types.is_dictionary(column.type):
         column = column.dictionary_decode()
     if _holds_numbers(column.type):
@@ -49,6 +50,22 @@ def to_array(column: pa.Array) -> Any:
         return np.array(column.to_pylist(), object)
     array = column.to_numpy(zero_copy_only=False)
     return array if array.flags.writeable else array.copy()
+
+
+def without_views(column: pa.Array) -> pa.Array:
+    """Polars keeps text as views, which pyarrow cannot convert inside a list or a dictionary."""
+
+    def plain(kind: pa.DataType) -> pa.DataType:
+        if types.is_dictionary(kind):
+            return pa.dictionary(kind.index_type, plain(kind.value_type), kind.ordered)
+        if types.is_struct(kind):
+            return pa.struct([field.with_type(plain(field.type)) for field in kind])
+        if _is_list(kind) and (item := plain(kind.value_type)) != kind.value_type:
+            return pa.large_list(item)
+        return {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}.get(kind.id, kind)
+
+    kind = plain(column.type)
+    return column if kind == column.type else column.cast(kind)
 
 
 def would_round(column: pa.Array) -> bool:

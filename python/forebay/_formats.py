@@ -42,6 +42,9 @@ def to_pandas(table: Table) -> pd.DataFrame:
         elif _columns.would_round(column):
             special[index] = pd.array(column.to_pylist(), "UInt64" if column.type == pa.uint64() else "Int64")
     plain = table.select([index for index in range(table.num_columns) if index not in special])
+    for index, column in enumerate(plain.columns):
+        if (converted := _columns.without_views(column)) is not column:
+            plain = plain.set_column(index, plain.column_names[index], converted)
     frame = plain.to_pandas(ignore_metadata=True, use_threads=table.nbytes > 16 << 20)
     for index, values in special.items():
         frame.insert(index, table.column_names[index], values)

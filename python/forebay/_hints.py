@@ -62,6 +62,7 @@ EXPRESSION = {
     "map": "use apply",
     "notna": "use is_not_null",
     "notnull": "use is_not_null",
+    "rolling": "use the dataset's rolling(window).mean(name)",
     "startswith": "use starts_with",
     "tolist": "use to_list",
     "value_counts": "use the dataset's groupby(name).count()",

@@ -51,6 +51,7 @@ def ds(frame):
         lambda d: d["Shop name"].str.len(),
         lambda d: d["t"] > datetime.datetime(2024, 2, 1),
         lambda d: d["t"] <= np.datetime64("2024-02-01T10:00"),
+        lambda d: (d["t"] >= "2024-1-7") & (d["t"] < "2024-03") | d["t"].between("2024-3-9 7:30", "2025"),
         lambda d: d["t"] + pd.Timedelta("36h"),
         lambda d: d["t"].dt.strftime("%d/%m/%Y"),
     ],
@@ -73,6 +74,7 @@ def test_methods_with_rays_names_give_pandas_values(ds, frame):
         (col("Shop name").str.match_regex("[.%]"), name.contains("[.%]")),
         (col("Shop name").str.replace_regex("([nc])", r"\1\1"), name.replace("([nc])", r"\1\1", regex=True)),
         (col("t").during("2024-01"), time.month == 1),
+        (col("t").during("2024-1-9", "2024-2-1"), frame["t"].between("2024-01-09", "2024-02-02", "left")),
         (col("t").during(None, "2024-02"), frame["t"] < "2024-03-01"),
         (lit(float("inf")), np.inf),
         ("n * 2", frame["n"] * 2),
@@ -211,6 +213,14 @@ def test_other_libraries_take_a_dataset_and_give_one(ds, frame):
     assert fb.from_arrow(duckdb.sql("SELECT * FROM range(5)")).sum("range") == 10
     total = fb.sql("SELECT sum(a.n) AS n FROM a JOIN b ON a.t = b.t", a=rows, b=frame).take_all()
     assert total == [{"n": expected["n"].sum()}]
+
+
+def test_polars_categories_and_lists_of_text_reach_numpy_and_pandas():
+    columns = {"kind": ["b", "a", "b"], "tags": [["x"], [], ["y", "z"]], "who": [{"names": ["Ann"]}] * 3}
+    rows = fb.from_arrow(pl.DataFrame(columns, schema_overrides={"kind": pl.Categorical}))
+    for batch in (rows.take_batch(), rows.to_pandas()):
+        assert list(batch["kind"]) == columns["kind"] and list(map(list, batch["tags"])) == columns["tags"]
+        assert list(batch["who"][2]["names"]) == ["Ann"]
 
 
 def test_arrow_crosses_in_both_directions_without_a_copy():

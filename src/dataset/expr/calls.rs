@@ -24,6 +24,8 @@ pub(super) struct Caller<'a> {
 
 impl Caller<'_> {
     pub(super) fn call(&self, name: &str, arguments: Vec<Expr>) -> Result<Expr> {
+        let compares = matches!(name, "==" | "!=" | "<" | "<=" | ">" | ">=" | "between" | "is_in");
+        let arguments = if compares { self.with_whole_times(arguments) } else { arguments };
         let nth = |index: usize| arguments[index].clone();
         let number = |index| self.number(nth(index));
         let float = |index| cast(nth(index), DataType::Float64);
@@ -86,6 +88,19 @@ impl Caller<'_> {
 
     fn kind(&self, value: &Expr) -> Result<DataType> {
         value.get_type(self.schema)
+    }
+
+    /// Beside a time, text such as `2021-1-2` or `2021-02` is the instant at which that period starts, as in pandas.
+    fn with_whole_times(&self, operands: Vec<Expr>) -> Vec<Expr> {
+        let is_time = |operand| matches!(self.kind(operand), Ok(DataType::Timestamp(..) | DataType::Date32));
+        if !operands.iter().any(is_time) {
+            return operands;
+        }
+        let whole = |operand: Expr| match operand.as_literal().and_then(|text| span(text.try_as_str()??)) {
+            Some((start, _)) => lit(start.to_string().trim_end_matches(" 00:00:00")),
+            None => operand,
+        };
+        operands.into_iter().map(whole).collect()
     }
 
     /// In arithmetic, true is 1.
@@ -163,6 +178,11 @@ fn during(time: Expr, first: Expr, last: Expr) -> Result<Expr> {
 
 /// The start of the year, month, day, hour, minute or second that `text` names, and the start of the next.
 fn span(text: &str) -> Option<(NaiveDateTime, NaiveDateTime)> {
+    let padded = |part: &str| match part.bytes().filter(u8::is_ascii_digit).count() {
+        1 => format!("0{part}"),
+        _ => part.into(),
+    };
+    let text = String::from_iter(text.split_inclusive(['-', ' ', 'T', ':']).map(padded));
     let whole = text.replace('T', " ") + "0000-01-01 00:00:00".get(text.len()..)?;
     let start = NaiveDateTime::parse_from_str(&whole, "%Y-%m-%d %H:%M:%S").ok()?;
     let end = match text.len() {
