@@ -41,5 +41,5 @@ pub use dataset::{
 pub use engine::{MaxErrors, StageStats};
 pub use error::{Error, Result};
 pub use forebay_models::{BackendKind, DeviceChoice, Download, Precision, Simd};
-pub use io::{ColumnType, CsvOptions, Format, Source};
+pub use io::{ColumnType, Compression, CsvOptions, Format, Source, WriteOptions};
 pub use tasks::{Classify, Embed, Generate, Loaded, Loading, Model, ModelOptions, pull, pull_with};

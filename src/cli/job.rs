@@ -11,6 +11,7 @@ use super::DONE_WITH_FAILED_ROWS;
 use super::report::Reporter;
 use super::signals::Signals;
 use super::values::{self, PrecisionName};
+use super::write::WriteFlags;
 
 const OUTPUT: &str = "Output";
 const RUNNING: &str = "Running";
@@ -143,10 +144,7 @@ impl RunFlags {
 
     pub(super) fn run(&self, dataset: &Dataset, reporter: &Arc<Reporter>, signals: &Signals) -> Result<ExitCode> {
         let options = self.options(reporter, signals)?;
-        let stats = match &self.output {
-            Some(target) => dataset.write(target, &options)?,
-            None => dataset.print(&options)?,
-        };
+        let stats = dataset.write_with(self.output.as_deref().unwrap_or("-"), &self.write.options(), &options)?;
         reporter.finished(&stats, self.output.as_deref().filter(|&target| target != "-"));
         Ok(if stats.failed_rows > 0 { DONE_WITH_FAILED_ROWS.into() } else { ExitCode::SUCCESS })
     }

@@ -15,6 +15,7 @@ mod signals;
 mod sql;
 mod table;
 mod values;
+mod write;
 
 use std::ffi::OsString;
 use std::process::ExitCode;

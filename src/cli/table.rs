@@ -8,7 +8,7 @@ use super::values;
 #[group(id = "table_flags")]
 #[command(next_help_heading = "Reading tables (each is worked out from the files if left out)")]
 pub(super) struct TableFlags {
-    /// csv, parquet, jsonl or arrow
+    /// csv, parquet, jsonl, arrow or xlsx
     #[arg(long)]
     format: Option<Format>,
     /// The character between cells, or tab

@@ -1,26 +1,28 @@
 //! Where a run's journal lies. The same command always finds the same folder.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, access};
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::RunOptions;
 use super::plan::Plan;
 use crate::Result;
 use crate::engine::journal::fault;
+use crate::io::{NAME_BYTES, store};
 
-/// The folder that the user named; or else a hidden one by the output; or else one in the user's cache.
+/// The folder that the user named; or else a hidden one by an output on this machine; or else one in the user's cache.
 pub(super) fn choose(plan: &Plan, output: Option<&Path>, options: &RunOptions) -> Result<PathBuf> {
     if let Some(folder) = &options.journal {
         fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder)).map_err(fault(folder))?;
         return Ok(folder.clone());
     }
-    if let Some(output) = output {
+    if let Some(output) = output.filter(|output| !store::is_url(output)) {
         return Ok(match output.file_name().filter(|_| !stands_alone(output)) {
-            Some(name) => output.with_file_name(OsString::from_iter([".".as_ref(), name, ".journal".as_ref()])),
+            Some(name) => output.with_file_name(hidden_name(name)),
             None => output.join(".journal"),
         });
     }
@@ -33,7 +35,19 @@ pub(super) fn choose(plan: &Plan, output: Option<&Path>, options: &RunOptions) -
     if !plan.operators.is_empty() {
         fs::create_dir_all(&journals).map_err(fault(&journals))?;
     }
-    Ok(journals.join(format!("{:032x}", plan.id)))
+    // As beside a file, one output has one journal, whatever else in the command changes.
+    let url = output.and_then(|url| store::absolute(url).ok()).map(|url| url.components().collect::<PathBuf>());
+    Ok(journals.join(format!("{:032x}", url.map_or(plan.id, |url| xxh3_128(url.as_os_str().as_encoded_bytes())))))
+}
+
+/// The name of the journal beside an output. It is made from a hash if it would otherwise be too long.
+fn hidden_name(output: &OsStr) -> OsString {
+    let name = OsString::from_iter([".".as_ref(), output, ".journal".as_ref()]);
+    if name.len() <= NAME_BYTES {
+        name
+    } else {
+        format!(".{:032x}.journal", xxh3_128(output.as_encoded_bytes())).into()
+    }
 }
 
 /// Whether `output` is a folder beside which a journal could not be written, or might not outlive the job, as with

@@ -34,6 +34,7 @@ mod system;
 #[cfg(test)]
 mod tests;
 mod trial;
+mod write;
 
 use std::sync::Arc;
 

@@ -20,15 +20,6 @@ impl Dataset {
         Ok(Plan::unstarted(self, options)?.schema())
     }
 
-    /// Runs the job into one file, in the format of its extension, or into a folder of Parquet parts if `target`
-    /// ends in `/`. The output appears whole or not at all.
-    pub fn write(&self, target: &str, options: &RunOptions) -> Result<Stats> {
-        let plan = Plan::new(self, options)?;
-        plan.sources.iter().try_for_each(|source| source.check_outside(target.as_ref()))?;
-        let output = Output::prepare(target, options.overwrite, &|path| plan.reads(path))?;
-        Job::start(plan, output.path(), options)?.write(output)
-    }
-
     /// Runs the job into standard output: a table on a terminal, and CSV otherwise.
     pub fn print(&self, options: &RunOptions) -> Result<Stats> {
         Job::start(Plan::new(self, options)?, None, options)?.write(Output::stdout())

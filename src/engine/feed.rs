@@ -9,10 +9,11 @@ use arrow::array::{Array, AsArray, RecordBatch};
 use futures::{Stream, StreamExt};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::Task;
 use super::collect::{Event, Verdict};
+use super::fetch::{Fetched, Fetcher};
 use super::metrics::Clock;
 use super::pool::Shared;
+use super::{Meter, Row, Task};
 use crate::{Error, Result};
 
 /// The window holds this many full parcels, so that it keeps moving while the oldest one finishes.
@@ -30,18 +31,26 @@ pub(super) struct Waiting {
     pub(super) position: u64,
     pub(super) batch: Arc<RecordBatch>,
     pub(super) index: usize,
+    pub(super) fetched: Option<Box<Fetched>>,
+}
+
+impl Waiting {
+    pub(super) fn row(&self) -> Row<'_> {
+        Row { batch: &self.batch, index: self.index, fetched: self.fetched.as_ref().map(|fetched| &*fetched.bytes) }
+    }
 }
 
 pub(super) async fn run<T: Task>(
-    shared: &Shared<T>,
+    shared: &Arc<Shared<T>>,
     mut input: impl Stream<Item = Result<RecordBatch>> + Unpin,
     reads: &[usize],
+    meter: &Meter,
     mut clock: Clock,
 ) -> Result<()> {
     let limit = shared.limits.window;
     let window = Arc::new(Semaphore::new(limit.bytes));
     let bookkeeping = size_of::<(Waiting, usize, Verdict<T::Answer>)>() + shared.task.answer_bytes();
-    let mut next = 0;
+    let (mut next, mut fetcher, may_be_finished) = (0, None, !shared.finished_before.is_empty());
     while let Some(batch) = input.next().await {
         clock.worked();
         let batch = batch?;
@@ -53,14 +62,26 @@ pub(super) async fn run<T: Task>(
             let parcel = Parcel { batch: batch.slice(start, rows), permit: permit.map_err(|_| Error::Cancelled)? };
             let columns = Arc::new(parcel.batch.project(reads)?);
             shared.report(Event::Admitted(parcel))?;
-            let row = |index| Waiting { position: next + index as u64, batch: Arc::clone(&columns), index };
-            shared.waiting.push((0..rows).map(|index| (row(index), 0)))?;
+            let mut at_hand = Vec::with_capacity(rows);
+            for index in 0..rows {
+                let row = Waiting { position: next + index as u64, batch: Arc::clone(&columns), index, fetched: None };
+                match shared.task.locate(row.row(), may_be_finished) {
+                    Some(locating) => {
+                        fetcher.get_or_insert_with(|| Fetcher::new(shared, meter)).start(row, locating).await?
+                    }
+                    None => at_hand.push((row, 0)),
+                }
+            }
+            shared.waiting.push(at_hand)?;
             next += rows as u64;
             clock.passed(rows);
         }
         clock.waited();
     }
     clock.worked();
+    if let Some(fetcher) = fetcher {
+        fetcher.finish().await;
+    }
     shared.waiting.finish();
     shared.report(Event::InputEnded)
 }

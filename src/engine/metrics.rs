@@ -12,9 +12,9 @@ use super::lock;
 /// Where one stage's time went, summed over its threads.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct StageStats {
-    /// `read`, `prepare`, the model's step such as `classify`, `collect` or `write`.
+    /// `read`, `fetch`, `prepare`, the model's step such as `classify`, `collect` or `write`.
     pub name: String,
-    /// How many threads run the stage.
+    /// How many threads run the stage. For `fetch`, how many requests can be made at once.
     pub threads: usize,
     /// Rows that it has finished. One that is reused or fails early does not reach the later stages of its model.
     pub rows: u64,
@@ -102,6 +102,13 @@ impl Meter {
     pub(super) fn add_stage(&self, name: &str, threads: usize) -> Arc<Stage> {
         let stage = Stage::new(name, threads);
         lock(&self.stages).push(Arc::clone(&stage));
+        stage
+    }
+
+    /// Adds a stage that turned out to be needed, before the one at `place`.
+    pub(super) fn insert_stage(&self, place: usize, name: &str, threads: usize) -> Arc<Stage> {
+        let stage = Stage::new(name, threads);
+        lock(&self.stages).insert(place, Arc::clone(&stage));
         stage
     }
 

@@ -8,6 +8,8 @@
 //!                           └── failed and reused rows ──▲
 //! ```
 //!
+//! Between the feed and prepare, rows whose data is far away pass through a fetch stage, many at once.
+//!
 //! **Memory.** A row takes its place in the *window* when it is fed and leaves when the consumer takes it,
 //! which bounds the reorder buffer however slow one row is. Prepared inputs wait in a queue bounded in
 //! bytes, and what preparing needs is reserved from [`Scratch`]. Each admits an oversized row when empty.
@@ -19,6 +21,7 @@ mod actor;
 mod budget;
 mod collect;
 mod feed;
+mod fetch;
 pub(crate) mod journal;
 mod metrics;
 mod pool;
@@ -37,7 +40,7 @@ pub use metrics::StageStats;
 pub(crate) use metrics::{Clock, Meter, Stage};
 pub use pool::Pool;
 pub(crate) use pool::{Columns, Settings};
-pub use task::{Row, RowError, Task};
+pub use task::{Locating, Remote, Row, RowError, Task};
 pub use tolerance::MaxErrors;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

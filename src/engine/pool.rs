@@ -78,7 +78,7 @@ pub(crate) struct Settings {
 #[derive(Clone, Copy)]
 pub(super) struct Limit {
     pub(super) bytes: usize,
-    rows: usize,
+    pub(super) rows: usize,
 }
 
 impl Limit {
@@ -93,6 +93,10 @@ impl Limit {
 pub(super) struct Limits {
     pub(super) window: Limit,
     pub(super) prepared: Limit,
+    /// The rows that are being fetched, or have been and wait to be prepared.
+    pub(super) fetched: Limit,
+    /// How many of those can be on their way at once.
+    pub(super) requests: usize,
     /// The inputs that one prepare thread may gather before it queues them.
     pub(super) bytes_in_hand: usize,
 }
@@ -114,7 +118,7 @@ impl<T: Task> Shared<T> {
         self.events.send(event).map_err(|_| Error::Cancelled)
     }
 
-    fn stop(&self, cause: Error) {
+    pub(super) fn stop(&self, cause: Error) {
         // If the collector has gone, it already had a cause, and the first one is the one to tell.
         let _ = self.report(Event::Stopped(cause));
     }
@@ -134,7 +138,11 @@ fn start<T: Task>(
     // More rows than these limits buy no speed, so a job stays far below a generous budget.
     let room: usize = actors.iter().map(|actor| actor.room().clamp(1, 1 << 20)).sum();
     let sixteenth = (memory / 16).max(1);
+    // At 50 ms each, these bring 1,280 to 5,120 rows a second, and stay well within the usual 1,024 open files.
+    let requests = (4 * room).clamp(64, 256);
     let mut limits = Limits {
+        fetched: Limit { bytes: 2 * sixteenth, rows: 2 * requests },
+        requests,
         window: Limit { bytes: (4 * sixteenth).min(256 << 20), rows: task.spread().saturating_mul(room).max(2048) },
         prepared: Limit { bytes: 3 * sixteenth, rows: 2 * room },
         bytes_in_hand: (sixteenth / prepare_threads).min(256 << 10),
@@ -158,9 +166,10 @@ fn start<T: Task>(
         stages.map(|(name, threads)| meter.add_stage(name, threads));
 
     let feeder = tokio::spawn({
-        let shared = Arc::clone(&shared);
+        let (shared, meter) = (Arc::clone(&shared), Arc::clone(&meter));
         async move {
-            let fed = AssertUnwindSafe(feed::run(&shared, input, &reads, read_stage.clock())).catch_unwind().await;
+            let fed =
+                AssertUnwindSafe(feed::run(&shared, input, &reads, &meter, read_stage.clock())).catch_unwind().await;
             if let Err(cause) = fed.unwrap_or_else(|panic| Err(panicked(&read_stage, &*panic))) {
                 shared.stop(cause);
             }
@@ -224,7 +233,7 @@ fn guarded(stage: &Arc<Stage>, work: impl FnOnce(Clock) -> Result<()>) -> Result
     catch_unwind(AssertUnwindSafe(|| work(stage.clock()))).unwrap_or_else(|panic| Err(panicked(stage, &*panic)))
 }
 
-fn panicked(stage: &Stage, panic: &(dyn Any + Send)) -> Error {
+pub(super) fn panicked(stage: &Stage, panic: &(dyn Any + Send)) -> Error {
     let message = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref::<&str>().copied());
     Error::bug(format!("the {} stage panicked: {}", stage.name(), message.unwrap_or("no message")))
 }

@@ -12,7 +12,7 @@ use super::collect::{Event, Outcome, Verdict};
 use super::feed::Waiting;
 use super::metrics::Clock;
 use super::pool::Shared;
-use super::{Row, RowError, Task};
+use super::{RowError, Task};
 use crate::Result;
 
 /// How long a thread works between visits to the queues.
@@ -72,10 +72,12 @@ struct Worker<'a, T: Task> {
 impl<T: Task> Worker<'_, T> {
     fn process(&mut self, waiting: &Waiting) -> Result<(), RowError> {
         let Shared { task, finished_before, scratch, limits, .. } = self.shared;
-        let row = Row { batch: &waiting.batch, index: waiting.index };
+        let (row, known) = (waiting.row(), waiting.fetched.as_ref().and_then(|fetched| fetched.identity));
         self.identity.clear();
-        task.identify(row, &mut self.identity)?;
-        let identity = xxh3_128(&self.identity);
+        if known.is_none() {
+            task.identify(row, &mut self.identity)?;
+        }
+        let identity = known.unwrap_or_else(|| xxh3_128(&self.identity));
         if let Some(answer) = finished_before.get(identity)? {
             self.settle(waiting, Verdict::Reused(answer));
             return Ok(());

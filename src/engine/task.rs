@@ -1,6 +1,8 @@
 //! What the engine needs to know about a model's rows.
 
 use arrow::array::{ArrayRef, RecordBatch};
+use bytes::Bytes;
+use futures::future::BoxFuture;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -14,7 +16,22 @@ pub struct Row<'a> {
     pub batch: &'a RecordBatch,
     /// The row's place in `batch`.
     pub index: usize,
+    /// The bytes of a row that the task [located](Task::locate).
+    pub fetched: Option<&'a [u8]>,
 }
+
+/// A row's data, found far away.
+pub struct Remote {
+    /// In place of what [`Task::identify`] appends. With none, that is called once the bytes have come.
+    pub identity: Option<Vec<u8>>,
+    /// The number of bytes, if it is known.
+    pub size: Option<usize>,
+    /// It is not awaited if the journal has the row's answer.
+    pub bytes: BoxFuture<'static, Result<Bytes, RowError>>,
+}
+
+/// The search for a [`Remote`].
+pub type Locating = BoxFuture<'static, Result<Remote, RowError>>;
 
 /// Why a row has no input for the model.
 #[derive(Debug)]
@@ -37,6 +54,12 @@ pub trait Task: Send + Sync + 'static {
     type Input: Send + 'static;
     /// What an actor gives, and the journal stores.
     type Answer: Serialize + DeserializeOwned + Send + 'static;
+
+    /// For a row whose data lies in a bucket or on the web, the search for it. Many of them run at once, ahead of
+    /// [`prepare`](Self::prepare). It must not block. `may_be_finished` is false when the journal is empty.
+    fn locate(&self, _row: Row<'_>, _may_be_finished: bool) -> Option<Locating> {
+        None
+    }
 
     /// Appends everything about the row that its answer depends on. Rows that append the same bytes share a
     /// journal entry. This runs for finished rows too, so it should fetch nothing large.

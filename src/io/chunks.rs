@@ -3,7 +3,6 @@
 //! gzip is unpacked, and the text comes out as UTF-8 with no byte order mark. A chunk is about the size that is asked
 //! for, or one row if that is longer; a row past [`MAX_ROW_BYTES`] is an error.
 
-use std::fs::File;
 use std::io::{self, Read};
 use std::sync::Arc;
 
@@ -80,7 +79,7 @@ pub(super) struct TextFile {
 
 impl TextFile {
     pub(super) fn open(file: Arc<InputFile>, options: &CsvOptions) -> Result<Self> {
-        let stored = File::open(&file.path).map_err(Error::reading(&file.path))?;
+        let stored = file.open()?;
         let bytes: Box<dyn Read> =
             if is_gzip(&file.path) { Box::new(MultiGzDecoder::new(stored)) } else { Box::new(stored) };
         let encoding = options.transcoding()?;

@@ -3,6 +3,8 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use super::store::shown;
+
 /// The result of reading or writing.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -14,7 +16,7 @@ pub enum Error {
     #[error("{0}")]
     Option(String),
     /// A file, folder or pattern cannot be used as it is.
-    #[error("{}: {reason}", path.display())]
+    #[error("{}: {reason}", shown(path))]
     Invalid {
         /// The input or output, as the user named it.
         path: PathBuf,
@@ -22,7 +24,7 @@ pub enum Error {
         reason: String,
     },
     /// One line of a text file cannot be read.
-    #[error("{}, line {line}: {reason}", path.display())]
+    #[error("{}, line {line}: {reason}", shown(path))]
     Line {
         /// The file.
         path: PathBuf,
@@ -32,7 +34,7 @@ pub enum Error {
         reason: String,
     },
     /// The storage failed a read.
-    #[error("cannot read {}: {cause}", path.display())]
+    #[error("cannot read {}: {cause}", shown(path))]
     Read {
         /// The file or folder.
         path: PathBuf,
@@ -40,7 +42,7 @@ pub enum Error {
         cause: std::io::Error,
     },
     /// The storage failed a write.
-    #[error("cannot write {}: {cause}", path.display())]
+    #[error("cannot write {}: {cause}", shown(path))]
     Write {
         /// The output.
         path: PathBuf,

@@ -6,6 +6,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use super::store::without_query;
+
 /// A file format for tables.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -18,6 +20,8 @@ pub enum Format {
     JsonLines,
     /// Arrow IPC, as a file (Feather) or a stream.
     Arrow,
+    /// One sheet of an Excel workbook.
+    Xlsx,
 }
 
 impl Format {
@@ -32,11 +36,23 @@ impl Format {
         }
     }
 
+    /// The extension of the files that are written.
+    pub(super) fn extension(self) -> &'static str {
+        match self {
+            Self::Csv => "csv",
+            Self::Parquet => "parquet",
+            Self::JsonLines => "jsonl",
+            Self::Arrow => "arrow",
+            Self::Xlsx => "xlsx",
+        }
+    }
+
     /// Also takes extensions such as `txt`, which mean a table only when the user points at the file.
     pub(super) fn of_loose_extension(extension: &str) -> Option<Self> {
         match extension {
             "txt" | "tab" | "dat" | "psv" => Some(Self::Csv),
             "json" => Some(Self::JsonLines),
+            "xlsx" | "xlsm" => Some(Self::Xlsx),
             _ => Self::of_extension(extension),
         }
     }
@@ -47,7 +63,7 @@ impl FromStr for Format {
 
     fn from_str(name: &str) -> Result<Self, String> {
         Self::of_loose_extension(&name.to_ascii_lowercase())
-            .ok_or_else(|| format!("unknown format {name:?}; choose csv, parquet, jsonl or arrow"))
+            .ok_or_else(|| format!("unknown format {name:?}; choose csv, parquet, jsonl, arrow or xlsx"))
     }
 }
 
@@ -58,13 +74,14 @@ impl fmt::Display for Format {
             Self::Parquet => "Parquet",
             Self::JsonLines => "JSON Lines",
             Self::Arrow => "Arrow",
+            Self::Xlsx => "Excel",
         })
     }
 }
 
 /// A file's extension in lower case, or nothing if it has none.
 pub(super) fn extension(path: &Path) -> String {
-    path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase()
+    without_query(path).extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase()
 }
 
 pub(super) fn is_gzip(path: &Path) -> bool {
@@ -73,15 +90,5 @@ pub(super) fn is_gzip(path: &Path) -> bool {
 
 /// The extension of what the file holds: `csv` for both `a.csv` and `a.csv.gz`.
 pub(super) fn content_extension(path: &Path) -> String {
-    if is_gzip(path) { extension(&path.with_extension("")) } else { extension(path) }
-}
-
-/// Why `location` cannot be used, if it is a URL.
-pub(super) fn refuse_url(location: &str) -> Result<(), String> {
-    match location.split_once("://") {
-        Some((scheme, _)) if !scheme.is_empty() && scheme.bytes().all(|byte| byte.is_ascii_alphanumeric()) => {
-            Err(format!("{scheme}:// URLs are not supported. Use a path on this machine."))
-        }
-        _ => Ok(()),
-    }
+    if is_gzip(path) { extension(&without_query(path).with_extension("")) } else { extension(path) }
 }

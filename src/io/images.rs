@@ -15,7 +15,8 @@ use image::ImageFormat;
 use super::format::{content_extension, extension};
 use super::listing::{Found, Listing, Selection, on_disk};
 use super::source::{Batches, MAX_BATCH_ROWS};
-use super::{Error, Format, KEY, Result};
+use super::store::{self, Content};
+use super::{Error, Format, KEY, Result, photo};
 
 const EXTENSIONS: &[&str] = &[
     "jpg", "jpeg", "jpe", "jfif", "png", "apng", "webp", "gif", "bmp", "tif", "tiff", // decoded
@@ -87,6 +88,10 @@ pub(super) fn is_photo(path: &Path) -> bool {
     if is_extension {
         return EXTENSIONS.contains(&extension.as_str());
     }
+    // A look at each object would cost a request, so one that is no photo becomes a failed row.
+    if store::is_url(path) {
+        return !path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"_"));
+    }
     let mut start = [0; 16];
     File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
         && matches!(
@@ -100,8 +105,9 @@ pub(super) fn is_photo(path: &Path) -> bool {
         )
 }
 
-pub(super) fn fields() -> Vec<Field> {
-    vec![Field::new("path", DataType::Utf8, false), Field::new("class", DataType::Utf8, false)]
+pub(super) fn fields(listing: &Listing) -> Vec<Field> {
+    let version = listing.has_objects().then(|| Field::new(photo::VERSION, DataType::Utf8, true));
+    ["path", "class"].map(|name| Field::new(name, DataType::Utf8, false)).into_iter().chain(version).collect()
 }
 
 /// The columns of `schema`, for every photo.
@@ -111,17 +117,22 @@ pub(super) fn batches(listing: &Listing, schema: SchemaRef, batch_bytes: usize) 
     Box::new(std::iter::from_fn(move || {
         files.peek()?;
         let (mut paths, mut classes, mut keys) = (StringBuilder::new(), StringBuilder::new(), UInt64Builder::new());
+        let mut versions = StringBuilder::new();
         for file in files.by_ref().take(MAX_BATCH_ROWS) {
             let file = match file {
                 Ok(file) => file,
                 Err(error) => return Some(Err(error)),
             };
-            let folder = file.path.parent().unwrap_or(Path::new(""));
+            let folder = store::without_query(&file.path).parent().unwrap_or(Path::new(""));
             last_folder.take_if(|(last, _)| last != folder);
             let (_, class) = last_folder.get_or_insert_with(|| (folder.into(), class_of(folder)));
             paths.append_value(file.path.to_string_lossy());
             classes.append_value(class);
             keys.append_value(file.key(0));
+            versions.append_option(match &file.content {
+                Content::Object(object) => Some(photo::listed(&file.path.to_string_lossy(), &object.version)),
+                _ => None,
+            });
             if paths.values_slice().len() + classes.values_slice().len() + 16 * keys.len() >= batch_bytes {
                 break;
             }
@@ -130,6 +141,7 @@ pub(super) fn batches(listing: &Listing, schema: SchemaRef, batch_bytes: usize) 
         let columns = schema.fields().iter().map(|field| -> ArrayRef {
             match field.name().as_str() {
                 KEY => Arc::new(keys.finish()),
+                photo::VERSION => Arc::new(versions.finish()),
                 "path" => Arc::new(paths.finish()),
                 _ => Arc::new(classes.finish()),
             }

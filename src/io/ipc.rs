@@ -2,7 +2,7 @@
 //!
 //! The format can only be read a stored batch at a time, so memory follows the largest batch in the file.
 
-use std::fs::File;
+use std::io::ErrorKind::{InvalidInput, UnexpectedEof};
 use std::io::{self, BufReader, Read, Seek, Write};
 use std::path::Path;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use arrow::error::ArrowError;
 use arrow::ipc::reader::{FileReader, StreamReader};
 use arrow::ipc::writer::FileWriter;
 
-use super::listing::Listing;
+use super::listing::{InputFile, Listing};
 use super::output::Encoder;
 use super::table::{Pieces, Reader, StoredColumns, Survey, each_file, flatten};
 use super::{CsvOptions, Error, Result};
@@ -24,22 +24,21 @@ const STREAM_MAGIC: &[u8] = &[0xff; 4];
 
 pub(super) fn survey(listing: &Listing, options: &CsvOptions) -> Result<(Survey, Box<dyn Reader>)> {
     let (mut columns, mut rows) = (StoredColumns::default(), 0);
-    for file in listing.files() {
-        let path = file?.path;
-        let mut count = 0;
-        for batch in open(&path, Some(Vec::new()))? {
-            count += batch.map_err(|error| unreadable(&path, error))?.num_rows() as u64;
+    for file in listing.files_to_read(0) {
+        let (file, mut count) = (file?, 0);
+        for batch in open(&file, Some(Vec::new()))? {
+            count += batch.map_err(|error| unreadable(&file.path, error))?.num_rows() as u64;
         }
-        columns.add(&path, &open(&path, None)?.schema(), count > 0)?;
+        columns.add(&file.path, &open(&file, None)?.schema(), count > 0)?;
         rows += count;
     }
     Ok((Survey { fields: columns.finish(options)?, rows: Some(rows), notes: Vec::new() }, Box::new(IpcReader)))
 }
 
-fn open(path: &Path, columns: Option<Vec<usize>>) -> Result<Box<dyn RecordBatchReader>> {
-    let mut file = File::open(path).map_err(Error::reading(path))?;
+fn open(input: &InputFile, columns: Option<Vec<usize>>) -> Result<Box<dyn RecordBatchReader>> {
+    let (mut file, path) = (input.open()?, &input.path);
     let mut magic = Vec::new();
-    (&file).take(6).read_to_end(&mut magic).and_then(|_| file.rewind()).map_err(Error::reading(path))?;
+    (&mut file).take(6).read_to_end(&mut magic).and_then(|_| file.rewind()).map_err(Error::reading(path))?;
     let file = BufReader::new(file);
     let reader: Result<Box<dyn RecordBatchReader>, _> = if magic == FILE_MAGIC {
         FileReader::try_new(file, columns).map(|reader| Box::new(reader) as _)
@@ -52,7 +51,12 @@ fn open(path: &Path, columns: Option<Vec<usize>>) -> Result<Box<dyn RecordBatchR
 }
 
 fn unreadable(path: &Path, error: ArrowError) -> Error {
-    Error::invalid(path, format!("not a readable Arrow file ({error})"))
+    match error {
+        ArrowError::IoError(_, cause) if !matches!(cause.kind(), UnexpectedEof | InvalidInput) => {
+            Error::reading(path)(cause)
+        }
+        error => Error::invalid(path, format!("not a readable Arrow file ({error})")),
+    }
 }
 
 #[derive(Debug)]
@@ -61,11 +65,11 @@ struct IpcReader;
 impl Reader for IpcReader {
     fn read(&self, listing: &Listing, wanted: SchemaRef, batch_bytes: usize) -> Pieces {
         Box::new(each_file(listing, move |input| {
-            let stored = open(&input.path, None)?.schema();
+            let stored = open(&input, None)?.schema();
             let mut columns: Vec<_> =
                 wanted.fields().iter().filter_map(|field| stored.index_of(field.name()).ok()).collect();
             columns.sort_unstable();
-            Ok(open(&input.path, Some(columns))?.flat_map(move |batch| {
+            Ok(open(&input, Some(columns))?.flat_map(move |batch| {
                 let input = Arc::clone(&input);
                 flatten(batch.map_err(|error| unreadable(&input.path, error)).map(|batch| {
                     cut(batch, batch_bytes).map(move |rows| {

@@ -1,77 +1,130 @@
-//! The manifest of a folder of Parquet parts, and the names of those parts.
+//! The manifest of a folder of parts, and the names of those parts.
 //!
 //! A folder's rows are those of the parts that its manifest lists. Replacing the manifest is the commit.
 
+use std::collections::HashMap;
 use std::ffi::OsStr;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::path::Path;
 
+use arrow::datatypes::{DataType, FieldRef};
 use serde::{Deserialize, Serialize};
 
-use super::{Error, Result};
+use super::store::{Storage, unless_absent};
+use super::{Error, Format, Result, hive};
 
 /// Spark, pyarrow and pandas pass over a name that starts with an underscore.
 pub(super) const FILE_NAME: &str = "_forebay.json";
 
-const VERSION: u32 = 1;
+/// Parquet parts, all in the folder itself.
+const PLAIN_VERSION: u32 = 1;
+
+/// Parts of any format, which may lie in partitions.
+const VERSION: u32 = 2;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Manifest {
     version: u32,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    partition_by: Vec<PartitionColumn>,
     /// In row order, which is also the order of their names.
     parts: Vec<Part>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
+struct PartitionColumn {
+    name: String,
+    /// As Arrow spells it.
+    r#type: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Part {
+    /// Its path within the folder.
     pub(super) name: String,
     pub(super) rows: u64,
     pub(super) bytes: u64,
 }
 
 impl Manifest {
-    pub(super) fn new(parts: Vec<Part>) -> Self {
-        Self { version: VERSION, parts }
+    pub(super) fn new(mut parts: Vec<Part>, format: Format, partition_by: &[FieldRef]) -> Self {
+        parts.sort_by(|a, b| a.name.cmp(&b.name));
+        let version = if format == Format::Parquet && partition_by.is_empty() { PLAIN_VERSION } else { VERSION };
+        let column = |field: &FieldRef| PartitionColumn {
+            name: field.name().clone(),
+            r#type: hive::plain(field.data_type()).to_string(),
+        };
+        Self { version, partition_by: partition_by.iter().map(column).collect(), parts }
     }
 
     /// The folder's manifest, if it has one.
-    pub(super) fn read(folder: &Path) -> Result<Option<Self>> {
+    pub(super) fn read(storage: &Storage, folder: &Path) -> Result<Option<Self>> {
         #[derive(Deserialize)]
         struct Versioned {
             version: u32,
         }
 
         let path = folder.join(FILE_NAME);
-        let bytes = match std::fs::read(&path) {
-            Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
-            read => read.map_err(Error::reading(&path))?,
-        };
+        let Some(bytes) = unless_absent(storage.read(&path)).map_err(Error::reading(&path))? else { return Ok(None) };
         let damaged = |error| Error::invalid(&path, format!("the manifest is damaged: {error}"));
         let Versioned { version } = serde_json::from_slice(&bytes).map_err(damaged)?;
-        if version != VERSION {
-            let reason = format!("the manifest has version {version}, and this forebay reads version {VERSION}");
+        if !(PLAIN_VERSION..=VERSION).contains(&version) {
+            let reason = format!("the manifest has version {version}, and this forebay reads up to version {VERSION}");
             return Err(Error::invalid(&path, reason));
         }
-        serde_json::from_slice(&bytes).map(Some).map_err(damaged)
+        let mut manifest: Self = serde_json::from_slice(&bytes).map_err(damaged)?;
+        manifest.parts.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(Some(manifest))
     }
 
-    pub(super) fn lists(&self, name: &OsStr) -> bool {
-        self.parts.iter().any(|part| *part.name == *name)
+    pub(super) fn to_bytes(&self) -> io::Result<Vec<u8>> {
+        Ok(serde_json::to_vec_pretty(self)?)
+    }
+
+    pub(super) fn names(&self) -> impl Iterator<Item = &str> {
+        self.parts.iter().map(|part| part.name.as_str())
+    }
+
+    /// Whether `name` is a part, or a partition that holds one.
+    pub(super) fn lists(&self, name: &Path) -> bool {
+        let first_from = |name: &str| self.parts.get(self.parts.partition_point(|part| *part.name < *name));
+        name.to_str().is_some_and(|name| {
+            let folder = format!("{name}/");
+            first_from(name).is_some_and(|part| part.name == name)
+                || first_from(&folder).is_some_and(|part| part.name.starts_with(&folder))
+        })
+    }
+
+    pub(super) fn partition_types(&self) -> impl Iterator<Item = (String, DataType)> {
+        self.partition_by.iter().filter_map(|column| Some((column.name.clone(), column.r#type.parse().ok()?)))
     }
 
     /// Fails if a listed part is missing or has another size, as after a copy that was cut short.
-    pub(super) fn check_parts(&self, folder: &Path) -> Result<()> {
+    pub(super) fn check_parts(&self, storage: &Storage, folder: &Path) -> Result<()> {
+        let mut objects = HashMap::new();
+        if let Storage::Bucket(bucket) = storage {
+            objects = bucket.list(folder, "", true).collect::<io::Result<_>>().map_err(Error::reading(folder))?;
+        }
         for part in &self.parts {
             let path = folder.join(&part.name);
-            let reason = match path.metadata() {
-                Ok(file) if file.len() == part.bytes => continue,
-                Ok(file) => format!("it has {} bytes, but {FILE_NAME} says {}", file.len(), part.bytes),
+            let size = match (storage, objects.get(&part.name)) {
+                (Storage::Local, _) => path.metadata().map(|file| file.len()),
+                (_, Some(Some(version))) => Ok(version.size),
+                _ => Err(ErrorKind::NotFound.into()),
+            };
+            let reason = match size {
+                Ok(size) if size == part.bytes => continue,
+                Ok(size) => format!("it has {size} bytes, but {FILE_NAME} says {}", part.bytes),
                 Err(cause) => format!("{FILE_NAME} lists this part, but it cannot be read: {cause}"),
             };
             return Err(Error::invalid(path, reason));
         }
         Ok(())
     }
+}
+
+pub(super) fn is_manifest(name: &OsStr) -> bool {
+    name == FILE_NAME
 }
 
 /// The error for a folder that holds our parts and no manifest.
@@ -83,13 +136,37 @@ pub(super) fn missing(folder: &Path) -> Error {
     Error::invalid(super::listing::on_disk(folder), reason)
 }
 
-pub(super) fn part_name(run: &str, index: usize) -> String {
-    format!("part-{index:06}-forebay-{run}.parquet")
+/// A part's path within its folder. In a partition, its name ends in how many levels down it lies, so that it is
+/// never mistaken for a part of an output that somebody writes above or below.
+pub(super) fn part_name(partition: &str, run: &str, index: usize, format: Format) -> String {
+    let depth = Some(partition.matches('/').count()).filter(|&depth| depth > 0).map(|depth| format!("-{depth}"));
+    format!("{partition}part-{index:06}-forebay-{run}{}.{}", depth.unwrap_or_default(), format.extension())
 }
 
-/// The run that wrote the file, if [`part_name`] made its name.
-pub(super) fn run_of_part(name: &OsStr) -> Option<&str> {
-    let (index, run) = name.to_str()?.strip_prefix("part-")?.strip_suffix(".parquet")?.split_once("-forebay-")?;
+/// Where the part `name` lies in its folder until the commit.
+pub(super) fn hidden(name: &str) -> String {
+    format!(".{}.tmp", name.rsplit('/').next().unwrap_or(name))
+}
+
+/// Whether [`part_name`] made this name of a file.
+pub(super) fn is_part(name: &OsStr) -> bool {
+    name.to_str().and_then(run_and_depth).is_some()
+}
+
+/// The run that wrote the file at `name` within a folder, if it is a part of that folder, hidden or not.
+pub(super) fn run_of_own(name: &str) -> Option<&str> {
+    if let Some(part) = name.strip_prefix('.') {
+        return run_and_depth(part.strip_suffix(".tmp")?).map(|(run, _)| run);
+    }
+    let (run, depth) = run_and_depth(name.rsplit('/').next()?)?;
+    let mut folders = name.rsplit('/').skip(1);
+    (folders.clone().count() == depth && folders.all(|folder| hive::is_partition(folder.as_ref()))).then_some(run)
+}
+
+fn run_and_depth(name: &str) -> Option<(&str, usize)> {
+    let (stem, extension) = name.strip_prefix("part-")?.rsplit_once('.')?;
+    let (index, run) = stem.split_once("-forebay-")?;
+    let (run, depth) = run.split_once('-').unwrap_or((run, "0"));
     let ours = index.bytes().all(|byte| byte.is_ascii_digit()) && run.bytes().all(|byte| byte.is_ascii_alphanumeric());
-    ours.then_some(run)
+    Some((run, depth.parse().ok()?)).filter(|_| ours && Format::of_extension(extension).is_some())
 }

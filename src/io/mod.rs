@@ -14,22 +14,27 @@ mod chunks;
 mod csv;
 mod error;
 mod format;
+mod hive;
 mod images;
 mod ipc;
 mod jsonl;
 mod listing;
 mod manifest;
+mod numbered;
 mod options;
 mod output;
 mod parallel;
 mod parquet;
 pub mod photo;
 mod provider;
+mod prune;
 mod shard;
 mod source;
+pub mod store;
 mod table;
 #[cfg(test)]
 pub(crate) mod testing;
+mod xlsx;
 
 pub(crate) use cells::{TextReason, TimePattern};
 pub use error::{Error, Result};
@@ -37,7 +42,7 @@ pub use format::Format;
 pub(crate) use images::are_photos;
 pub use options::{ColumnType, CsvOptions};
 pub(crate) use output::CellText;
-pub use output::{Output, Writer};
+pub use output::{Compression, Output, OutputFile, WriteOptions, Writer};
 pub(crate) use parallel::{try_map_in_order, workers};
 pub(crate) use source::Depth;
 pub use source::{Scan, Source};
@@ -58,6 +63,9 @@ pub(crate) const MODEL_RECORD: &str = "forebay.embedding";
 
 /// Its value where the files of one table disagree.
 pub(crate) const MIXED_MODELS: &str = "mixed";
+
+/// The longest name of a file or folder that file systems take.
+pub(crate) const NAME_BYTES: usize = 255;
 
 /// The largest photo file that is read.
 const MAX_PHOTO_BYTES: u64 = 512 << 20;

@@ -10,12 +10,13 @@ use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::{Expr, TableType};
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchReceiverStream;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 
 use super::Scan;
+use super::prune::Pruning;
 
 #[derive(Clone, Debug)]
 pub(super) struct Provider {
@@ -33,11 +34,16 @@ impl TableProvider for Provider {
         TableType::Base
     }
 
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+        use TableProviderFilterPushDown::{Inexact, Unsupported};
+        Ok(vec![if self.scan.prunes().is_some() { Inexact } else { Unsupported }; filters.len()])
+    }
+
     async fn scan(
         &self,
-        _: &dyn Session,
+        session: &dyn Session,
         projection: Option<&Vec<usize>>,
-        _: &[Expr],
+        filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let schema = match projection {
@@ -45,7 +51,8 @@ impl TableProvider for Provider {
             None => self.schema(),
         };
         self.scan.plan_read();
-        let partition = Arc::new(Partition { provider: self.clone(), schema: Arc::clone(&schema) });
+        let pruning = Pruning::new(session, filters, self.schema(), self.scan.prunes().unwrap_or_default());
+        let partition = Arc::new(Partition { provider: self.clone(), schema: Arc::clone(&schema), pruning });
         Ok(Arc::new(StreamingTableExec::try_new(schema, vec![partition], None, [], false, limit)?))
     }
 }
@@ -54,6 +61,7 @@ impl TableProvider for Provider {
 struct Partition {
     provider: Provider,
     schema: SchemaRef,
+    pruning: Pruning,
 }
 
 impl PartitionStream for Partition {
@@ -64,9 +72,9 @@ impl PartitionStream for Partition {
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
         let mut stream = RecordBatchReceiverStream::builder(Arc::clone(&self.schema), 1);
         let (Provider { scan, batch_bytes }, schema) = (self.provider.clone(), Arc::clone(&self.schema));
-        let sender = stream.tx();
+        let (sender, pruning) = (stream.tx(), self.pruning.clone());
         stream.spawn_blocking(move || {
-            for batch in scan.read(schema, batch_bytes) {
+            for batch in scan.read(schema, batch_bytes, &pruning) {
                 // An error goes down the channel too, so that it arrives after the rows before it.
                 let failed = batch.is_err();
                 if sender.blocking_send(batch.map_err(|error| DataFusionError::External(error.into()))).is_err()

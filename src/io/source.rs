@@ -12,10 +12,11 @@ use datafusion::catalog::TableProvider;
 use serde::{Deserialize, Serialize};
 
 use super::images::{self, Photos};
-use super::listing::Listing;
+use super::listing::{Listing, has_wildcards, real};
 use super::provider::Provider;
-use super::table::Table;
-use super::{CsvOptions, Format, KEY, PARTITION, Result, shard};
+use super::prune::Pruning;
+use super::table::{Table, Tables};
+use super::{CsvOptions, Error, Format, KEY, PARTITION, Result, WriteOptions, output, shard, store};
 
 /// The most rows in a batch, where a reader can choose.
 pub(super) const MAX_BATCH_ROWS: usize = 8192;
@@ -23,7 +24,7 @@ pub(super) const MAX_BATCH_ROWS: usize = 8192;
 /// Rows in input order. Whoever reads them stops at the first error.
 pub(super) type Batches = Box<dyn Iterator<Item = Result<RecordBatch>>>;
 
-/// What to read. Each input is a file, a folder or a glob.
+/// What to read. Each input is a file, a folder or a glob, as a path or a URL.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Source {
@@ -58,7 +59,7 @@ impl Source {
                 (listing, Some(table))
             }
         };
-        let mut fields = table.as_ref().map_or_else(images::fields, |table| table.survey.fields.clone());
+        let mut fields = table.as_ref().map_or_else(|| images::fields(&listing), |table| table.survey.fields.clone());
         fields.push(Field::new(KEY, DataType::UInt64, false));
         Ok(Scan(
             Arc::new(Opened { schema: Arc::new(Schema::new(fields)), listing, table, reads: Reads::default() }),
@@ -66,15 +67,25 @@ impl Source {
         ))
     }
 
-    /// Refuses an output in a folder of input tables. The same command, run again, would read it as more input.
-    pub(crate) fn check_outside(&self, output: &Path) -> Result<()> {
-        let (Self::Table { inputs, .. }, Some(parent)) = (self, output.parent()) else { return Ok(()) };
-        let Ok(parent) = Path::new(".").join(parent).canonicalize() else { return Ok(()) };
-        let holds_it = |input: &&String| Path::new(input).canonicalize().is_ok_and(|input| parent.starts_with(input));
-        match inputs.iter().find(holds_it).filter(|_| output != Path::new("-")) {
-            Some(input) => {
-                Err(super::Error::invalid(output, format!("it lies in the input {input}. Write somewhere else.")))
+    /// Refuses an output that the same command, run again, would read as more input: one in a folder of input tables,
+    /// or one that an earlier run has left where a glob finds it.
+    pub(crate) fn check_outside(&self, target: &str, how: &WriteOptions) -> Result<()> {
+        let Self::Table { inputs, format, .. } = self else { return Ok(()) };
+        let refuse = |reason: String| Err(Error::invalid(target, reason + " Write somewhere else."));
+        let Some(parent) = Path::new(target).parent().and_then(real).filter(|_| target != "-") else { return Ok(()) };
+        if let Some(input) =
+            inputs.iter().find(|input| real(input.as_ref()).is_some_and(|input| parent.starts_with(input)))
+        {
+            return refuse(format!("it lies in the input {input}."));
+        }
+        let mut nearby = inputs.iter().filter(|input| store::is_url(input) == store::is_url(target)).peekable();
+        let Some(earlier) = nearby.peek().and_then(|_| output::earlier_file(target, how)) else { return Ok(()) };
+        match nearby.find(|input| Tables::would_take(input, *format, &earlier)) {
+            Some(input) if has_wildcards(input) => {
+                refuse(format!("it is an input of this job, since {input} matches it."))
             }
+            Some(_) if earlier == Path::new(target) => refuse("it is an input of this job.".into()),
+            Some(_) => refuse("it holds an input of this job.".into()),
             None => Ok(()),
         }
     }
@@ -182,13 +193,19 @@ impl Scan {
 
     /// Every row in input order, in batches of about `batch_bytes`. It blocks.
     pub fn batches(&self, batch_bytes: usize) -> impl Iterator<Item = Result<RecordBatch>> + use<> {
-        self.read(self.schema(), batch_bytes)
+        self.read(self.schema(), batch_bytes, &Pruning::default())
+    }
+
+    /// The columns that the names of folders give, if a query's conditions can spare any reading.
+    pub(super) fn prunes(&self) -> Option<&[Field]> {
+        // A shard counts rows to find its own.
+        self.0.table.as_ref().filter(|table| table.prunes() && self.1.is_none()).map(|table| &*table.partitioned)
     }
 
     /// Reads only the columns that `schema` names.
-    pub(super) fn read(&self, schema: SchemaRef, batch_bytes: usize) -> Batches {
+    pub(super) fn read(&self, schema: SchemaRef, batch_bytes: usize, pruning: &Pruning) -> Batches {
         let batches = match &self.0.table {
-            Some(table) => table.batches(&self.0.listing, schema, batch_bytes),
+            Some(table) => table.batches(&self.0.listing, schema, batch_bytes, pruning),
             None => images::batches(&self.0.listing, schema, batch_bytes),
         };
         let opened = Arc::clone(&self.0);

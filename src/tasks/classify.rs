@@ -13,7 +13,7 @@ use serde_json::json;
 use super::photos::{self, Photos};
 use super::placement::Placement;
 use super::{Embed, Loaded, Loading, Model, ModelOptions, image_actors, zero_shot};
-use crate::engine::{Row, RowError, Scratch, Task};
+use crate::engine::{Locating, Row, RowError, Scratch, Task};
 use crate::{Error, Result};
 
 /// Labels each row's photo. It adds `label`, `label_id`, `score`, then `top_k` if that is above 1, and `error`.
@@ -104,8 +104,7 @@ impl Model for Classify {
             (None, Some(_)) => return Err(Error::Invalid("--label-template needs --labels".into())),
             (None, None) => {}
         }
-        photos::check_column(input, &self.image_column)?;
-        Ok(vec![self.image_column.clone()])
+        photos::columns(input, &self.image_column)
     }
 
     fn load(&self, loading: Loading<'_>) -> Result<Loaded> {
@@ -175,6 +174,10 @@ impl Labelling {
 impl Task for Labelling {
     type Input = Photo;
     type Answer = Guesses;
+
+    fn locate(&self, row: Row<'_>, may_be_finished: bool) -> Option<Locating> {
+        self.photos.locate(row, may_be_finished)
+    }
 
     fn identify(&self, row: Row<'_>, identity: &mut Vec<u8>) -> Result<(), RowError> {
         self.photos.identify(row, identity)

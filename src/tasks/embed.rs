@@ -14,7 +14,7 @@ use super::photos::{self, Photos};
 use super::placement::Placement;
 use super::provenance::{Embedded, Provenance};
 use super::{Loaded, Loading, Model, ModelOptions, image_actors};
-use crate::engine::{Actor, Batcher, Row, RowError, Scratch, Task};
+use crate::engine::{Actor, Batcher, Locating, Row, RowError, Scratch, Task};
 use crate::{Error, Result};
 
 /// Embeds each row's photo, or its text. It adds `embedding`, a list of floats of unit length, and `error`.
@@ -88,10 +88,7 @@ impl Model for Embed {
         match (&self.image_column, &self.text_column) {
             (Some(_), Some(_)) => Err(Error::Invalid("give --image-column or --text-column, not both".into())),
             (None, Some(name)) => check_texts(input, name).map(|()| vec![name.clone()]),
-            (name, None) => {
-                let name = name.as_deref().unwrap_or("path");
-                photos::check_column(input, name).map(|()| vec![name.into()])
-            }
+            (name, None) => photos::columns(input, name.as_deref().unwrap_or("path")),
         }
     }
 
@@ -135,6 +132,10 @@ struct PhotoEmbedding {
 impl Task for PhotoEmbedding {
     type Input = Photo;
     type Answer = Vec<f32>;
+
+    fn locate(&self, row: Row<'_>, may_be_finished: bool) -> Option<Locating> {
+        self.photos.locate(row, may_be_finished)
+    }
 
     fn identify(&self, row: Row<'_>, identity: &mut Vec<u8>) -> Result<(), RowError> {
         self.photos.identify(row, identity)

@@ -1,21 +1,26 @@
 //! From a cell that holds a photo's path or bytes to a model's pixels, or to a JPEG file that its GPU will decode.
 
+use std::sync::Arc;
+
 use arrow::array::{Array, AsArray, downcast_dictionary_array};
 use arrow::datatypes::{DataType, Schema};
 use forebay_models::{BadRow, Fidelity, Offload, Photo, Precision, Preprocessor};
+use futures::{FutureExt, TryFutureExt};
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::engine::{Row, RowError, Scratch};
-use crate::io::photo::{self, Failure, Finder};
+use crate::engine::{Locating, Remote, Row, RowError, Scratch};
+use crate::io::photo::{self, Failure, Finder, Located};
+use crate::io::store;
 use crate::{Error, Result};
 
-/// Refuses a column that is missing, or that can hold neither paths nor files.
-pub(super) fn check_column(input: &Schema, name: &str) -> Result<()> {
+/// The columns that [`Photos`] reads. It refuses one that is missing, or that can hold neither paths nor files.
+pub(super) fn columns(input: &Schema, name: &str) -> Result<Vec<String>> {
     let Some((_, field)) = input.column_with_name(name) else {
         return Err(Error::no_column(name, input, "Choose the one that holds the photos with --image-column."));
     };
     if holds_photos(field.data_type()) {
-        return Ok(());
+        let versions = input.column_with_name(photo::VERSION).map(|_| photo::VERSION);
+        return Ok([name].into_iter().chain(versions).map(Into::into).collect());
     }
     Err(Error::Invalid(format!(
         "the column \"{name}\" holds {}, not paths or bytes. Choose another with --image-column.",
@@ -83,9 +88,27 @@ impl Photos {
         Self { preprocessor, fidelity, offload, finder: Finder::default() }
     }
 
+    /// An object is known by its URL, size and tag.
+    pub(super) fn locate(&self, row: Row<'_>, may_be_finished: bool) -> Option<Locating> {
+        let Cell::Path(url) = Cell::at(row.batch.column(0), row.index)? else { return None };
+        let url: Arc<str> = store::is_url(url).then(|| url.into())?;
+        let versions = row.batch.column_by_name(photo::VERSION).and_then(|column| column.as_string_opt::<i32>());
+        let listed = versions.filter(|versions| versions.is_valid(row.index)).map(|versions| versions.value(row.index));
+        let located = self.finder.locate(&url, listed, may_be_finished);
+        let remote = async move {
+            let Located { version, size, bytes } = located.await.map_err(unreadable(&url))?;
+            Ok(Remote {
+                identity: version.map(|version| format!("{size:?} {version}\0{url}").into_bytes()),
+                size: size.map(|size| size as usize),
+                bytes: bytes.map_err(move |failure| unreadable(&url)(failure)).boxed(),
+            })
+        };
+        Some(remote.boxed())
+    }
+
     /// A file is known by its path, size and modification time, so a finished photo is not read again.
     pub(super) fn identify(&self, row: Row<'_>, identity: &mut Vec<u8>) -> Result<(), RowError> {
-        match Cell::of(row)? {
+        match row.fetched.map_or_else(|| Cell::of(row), |bytes| Ok(Cell::Bytes(bytes)))? {
             Cell::Path(path) => {
                 let version = self.finder.version(path).map_err(unreadable(path))?;
                 identity.extend(version.size.to_le_bytes());
@@ -98,15 +121,19 @@ impl Photos {
     }
 
     pub(super) fn prepare(&self, row: Row<'_>, scratch: &Scratch) -> Result<Photo, RowError> {
-        match Cell::of(row)? {
-            Cell::Path(path) => {
-                let size = self.finder.version(path).map_err(unreadable(path))?.size;
-                let _file = scratch.fetch.reserve(size as usize);
-                let bytes = photo::read(path).map_err(unreadable(path))?;
-                self.decode(&bytes, scratch).map_err(|reason| RowError::Bad(format!("{path}: {reason}")))
-            }
-            Cell::Bytes(bytes) => Ok(self.decode(bytes, scratch)?),
+        let path = match Cell::of(row)? {
+            Cell::Path(path) => path,
+            Cell::Bytes(bytes) => return Ok(self.decode(bytes, scratch)?),
+        };
+        let decode = |bytes: &[u8]| {
+            self.decode(bytes, scratch).map_err(|reason| RowError::Bad(format!("{}: {reason}", store::shown(path))))
+        };
+        if let Some(bytes) = row.fetched {
+            return decode(bytes);
         }
+        let file = photo::open(path).map_err(unreadable(path))?;
+        let _file = scratch.fetch.reserve(file.size as usize);
+        decode(&file.read().map_err(unreadable(path))?)
     }
 
     fn decode(&self, bytes: &[u8], scratch: &Scratch) -> Result<Photo, BadRow> {
@@ -121,7 +148,7 @@ impl Photos {
 fn unreadable(path: &str) -> impl FnOnce(Failure) -> RowError {
     move |failure| match failure {
         // A column of prose or base64 that was taken for paths should not be repeated whole.
-        Failure::BadRow(reason) => RowError::Bad(format!("{path:.300}: {reason}")),
+        Failure::BadRow(reason) => RowError::Bad(format!("{:.300}: {reason}", store::shown(path))),
         Failure::Storage(error) => RowError::Fatal(error.into()),
     }
 }

@@ -80,7 +80,7 @@ fn an_output_is_replaced_only_when_asked_and_an_input_never() {
     sandbox.write("out.csv", "mine");
     sandbox.forebay(&classify("in.csv", &["-o", "out.csv"])).exits(1).says("--overwrite");
     sandbox.forebay(&classify("in.csv", &["-o", "./in.csv", "--overwrite"])).exits(1).says("an input of this job");
-    sandbox.forebay(&classify("in.csv", &["-o", "out.xlsx"])).exits(1).says(".xlsx files is not supported");
+    sandbox.forebay(&classify("in.csv", &["-o", "out.xls"])).exits(1).says(".xls files is not supported");
     assert_eq!(sandbox.read("out.csv"), "mine");
     sandbox.forebay(&classify("in.csv", &["-o", "out.csv", "--overwrite"])).exits(0);
     assert_eq!(labels_in(&sandbox, "out.csv").len(), 1);

@@ -52,6 +52,10 @@ impl Reader {
         Ok(reader)
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.segments.is_empty()
+    }
+
     pub(crate) fn get<A: DeserializeOwned>(&self, identity: u128) -> Result<Option<A>> {
         let Some(index) = &self.index else { return Ok(None) };
         let find = |block: &Block| postcard::from_bytes(block.get(identity)?).ok();

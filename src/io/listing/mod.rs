@@ -3,26 +3,39 @@
 //! Inputs keep the order they were given in, and the files below each are sorted by the bytes of their paths. The
 //! list is taken once, so files that appear later are not read. It is spooled, so memory does not grow with it.
 
+mod entries;
 mod pattern;
+mod root;
 mod spool;
 #[cfg(test)]
 mod tests;
+mod walk;
 
-use std::ffi::{OsStr, OsString};
-use std::fs;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::collections::{HashMap, VecDeque};
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Seek, SeekFrom};
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use arrow::datatypes::DataType;
+use indexmap::IndexMap;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use self::pattern::{Pattern, Progress};
-use self::spool::{Sorter, Spool};
-use super::format::refuse_url;
-use super::manifest::{self, Manifest};
+pub(super) use self::pattern::has_wildcards;
+use self::root::Root;
+pub(super) use self::root::real;
+use self::spool::Spool;
+use self::walk::Walk;
+use super::store::{self, Bucket, Buckets, Content, FileReader, Object, Storage, Version};
 use super::{Error, Result};
 
-/// How many names of one folder are sorted in memory at a time.
-const SORT_RUN: usize = 1 << 15;
+/// How many objects past the one being read have been sent for.
+const FILES_AHEAD: usize = 16;
+
+/// The size up to which such an object is fetched whole.
+const SMALL_FILE_BYTES: u64 = 1 << 20;
 
 /// How the listing came to a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,6 +67,11 @@ pub(super) struct InputFile {
     pub(super) id: u64,
     /// Its place in the listing, from zero.
     pub(super) index: u64,
+    /// The `column=value` folders that it lies in, each followed by `/`.
+    pub(super) partition: String,
+    /// The position of the first row that is read from it through this handle.
+    pub(super) first_row: u64,
+    pub(super) content: Content,
 }
 
 impl InputFile {
@@ -61,35 +79,61 @@ impl InputFile {
     pub(super) fn key(&self, position: u64) -> u64 {
         xxh3_64_with_seed(&position.to_le_bytes(), self.id)
     }
+
+    pub(super) fn open(&self) -> Result<FileReader> {
+        FileReader::open(&self.path, &self.content).map_err(Error::reading(&self.path))
+    }
+
+    /// Starts fetching an object that is small, or else its last `tail` bytes.
+    fn expect(&mut self, tail: u64) {
+        if let Content::Object(object) = &mut self.content {
+            object.expect_tail(if object.version.size <= SMALL_FILE_BYTES { SMALL_FILE_BYTES } else { tail });
+        }
+    }
 }
 
+type Choice = Arc<dyn Fn(&InputFile) -> bool + Send + Sync>;
+
 /// The files of an input. There is at least one.
-#[derive(Debug, Default)]
+#[derive(Clone, Default)]
 pub(super) struct Listing {
-    /// Two records a file: its path, then its name within the input.
+    /// Four records a file: its path, its name within the input, its partition and, for an object, its bucket's
+    /// index and its version.
     spool: Spool,
+    buckets: Vec<Bucket>,
+    /// By a file's index, what is read in its place.
+    copies: Arc<HashMap<u64, Content>>,
+    choices: Vec<Choice>,
     pub(super) count: u64,
     /// Files that were passed over. A hidden folder counts as one.
     pub(super) skipped: u64,
+    /// Whether any file lies in a `column=value` folder.
+    pub(super) has_partitions: bool,
+    /// The types that manifests give to the columns in the names of folders.
+    pub(super) partition_types: IndexMap<String, DataType>,
+}
+
+impl std::fmt::Debug for Listing {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Listing").field("count", &self.count).finish_non_exhaustive()
+    }
 }
 
 impl Listing {
     pub(super) fn take(inputs: &[String], selection: &mut dyn Selection) -> Result<Self> {
-        let roots = inputs.iter().map(|input| Root::new(input)).collect::<Result<Vec<_>>>()?;
+        let buckets = Buckets::default();
+        let roots = inputs.iter().map(|input| Root::new(input, &buckets)).collect::<Result<Vec<_>>>()?;
         let first = roots.first().ok_or_else(|| Error::Option("name at least one file, folder or glob".into()))?;
         let holds_all = |folder: &&Path| roots.iter().all(|root| root.folder().starts_with(folder));
         let common = first.folder().ancestors().find(holds_all).unwrap_or(Path::new(""));
 
         let mut listing = Self::default();
         for (input, root) in inputs.iter().zip(&roots) {
-            let name = root.absolute.strip_prefix(common).unwrap_or(&root.absolute);
-            let before = listing.count;
-            let mut walk = Walk { listing: &mut listing, selection, pattern: &root.pattern, ancestors: Vec::new() };
-            if root.is_file {
-                walk.offer(&root.start, name, Found::Named)?;
-            } else {
-                walk.folder(&root.start, name, &root.pattern.start())?;
+            if let Storage::Bucket(bucket) = &root.storage {
+                listing.buckets.push(bucket.clone());
             }
+            let before = listing.count;
+            Walk::run(&mut listing, selection, root, root.absolute.strip_prefix(common).unwrap_or(&root.absolute))?;
             // Among several inputs, a shell's `*` may well have matched a folder that holds something else.
             if listing.count == before && !root.pattern.is_literal() {
                 return Err(Error::invalid(input, format!("no such path, and it matches no {}", selection.describe())));
@@ -101,51 +145,99 @@ impl Listing {
         Ok(listing)
     }
 
+    /// Whether any of the files may be in a bucket.
+    pub(super) fn has_objects(&self) -> bool {
+        !self.buckets.is_empty()
+    }
+
     pub(super) fn files(&self) -> impl Iterator<Item = Result<InputFile>> + Send + use<> {
         let (mut records, mut indices) = (self.spool.records(), 0..);
-        std::iter::from_fn(move || {
-            let (path, name, index) = (records.next()?, records.next()?, indices.next()?);
-            let file = path
-                .and_then(|path| Ok(InputFile { path: OsString::from_vec(path).into(), id: xxh3_64(&name?), index }));
+        let (buckets, copies, choices) = (self.buckets.clone(), Arc::clone(&self.copies), self.choices.clone());
+        let files = std::iter::from_fn(move || {
+            let (path, name, partition, object) = (records.next()?, records.next()?, records.next()?, records.next()?);
+            let index = indices.next()?;
+            let file = path.and_then(|path| {
+                let (path, object) = (PathBuf::from(OsString::from_vec(path)), object?);
+                let object = String::from_utf8_lossy(&object).split_once(' ').and_then(|(bucket, version)| {
+                    let bucket = buckets.get(bucket.parse::<usize>().ok()?)?.clone();
+                    Some(Content::Object(Object::new(bucket, path.clone(), Version::parse(version)?)))
+                });
+                let content = copies.get(&index).cloned().or(object).unwrap_or_default();
+                let partition = String::from_utf8_lossy(&partition?).into_owned();
+                Ok(InputFile { path, id: xxh3_64(&name?), index, partition, first_row: 0, content })
+            });
             Some(file.map_err(|cause| Error::Read { path: std::env::temp_dir(), cause }))
-        })
+        });
+        files.filter(move |file| file.as_ref().map_or(true, |file| choices.iter().all(|keeps| keeps(file))))
+    }
+
+    /// The files, for a reader that opens each in turn, and first looks at the last `tail` bytes. The next few objects
+    /// are already on their way, so that many small ones do not each cost a wait.
+    pub(super) fn files_to_read(&self, tail: u64) -> impl Iterator<Item = Result<InputFile>> + Send + use<> {
+        let files = self.files().map(move |mut file| {
+            file.iter_mut().for_each(|file| file.expect(tail));
+            file
+        });
+        ahead(files, if self.has_objects() { FILES_AHEAD } else { 0 })
+    }
+
+    /// Those of the files that `keeps` holds for. Each keeps its index.
+    pub(super) fn only(&self, keeps: impl Fn(&InputFile) -> bool + Send + Sync + 'static) -> Self {
+        let mut listing = self.clone();
+        listing.choices.push(Arc::new(keeps));
+        listing
+    }
+
+    /// Has `copy` append to a temporary file what is to be read in place of each file that it `suits`.
+    pub(super) fn substitute(
+        &mut self,
+        suits: impl Fn(&Path) -> bool,
+        mut copy: impl FnMut(&InputFile, &Arc<File>) -> Result<()>,
+    ) -> Result<()> {
+        let (mut copies, mut start, mut shared) = (HashMap::clone(&self.copies), 0, None);
+        for file in self.files() {
+            let file = file?;
+            if suits(&file.path) {
+                let shared = match &shared {
+                    Some(shared) => shared,
+                    None => &*shared.insert(Arc::new(tempfile::tempfile().map_err(spooling)?)),
+                };
+                copy(&file, shared)?;
+                let end = shared.as_ref().seek(SeekFrom::End(0)).map_err(spooling)?;
+                copies.insert(file.index, Content::Copy(Arc::clone(shared), start..end));
+                start = end;
+            }
+        }
+        self.copies = Arc::new(copies);
+        Ok(())
     }
 
     /// Whether `target` is one of the files, or a folder that holds one, by whatever path or link.
     pub(super) fn touches(&self, target: &Path) -> bool {
-        let Ok(target) = target.canonicalize() else { return false };
-        let inside = |path: &Path| path.canonicalize().is_ok_and(|path| path.starts_with(&target));
+        let is_url = store::is_url(target);
+        let Some(target) = real(target).filter(|_| !is_url || self.has_objects()) else { return false };
+        let inside = |path: &Path| real(path).is_some_and(|path| path.starts_with(&target));
         // If the list cannot be read back, the safe answer is yes.
         self.files().any(|file| file.map_or(true, |file| inside(&file.path)))
     }
 }
 
-/// Where the search for one input starts.
-struct Root {
-    start: PathBuf,
-    absolute: PathBuf,
-    is_file: bool,
-    pattern: Pattern,
+/// How a listing of `input` would come to the file at `path`, if it would. A file on this machine must exist.
+pub(super) fn finds(input: &str, path: &Path) -> Option<Found> {
+    // Only a pattern needs a bucket to say where it starts.
+    if store::is_url(input) && !has_wildcards(input) {
+        return real(path)?.starts_with(real(input.as_ref())?).then_some(Found::Browsing);
+    }
+    Root::new(input, &Buckets::default()).ok()?.finds(path)
 }
 
-impl Root {
-    fn new(input: &str) -> Result<Self> {
-        if input.is_empty() {
-            return Err(Error::Option("the input's name is empty".into()));
-        }
-        refuse_url(input).map_err(|reason| Error::invalid(input, reason))?;
-        let (start, pattern) = Pattern::split(input)?;
-        let is_file = start.is_file();
-        if !is_file && !on_disk(&start).is_dir() {
-            return Err(Error::invalid(input, "a pipe or device cannot be an input. Save it to a file first."));
-        }
-        let absolute = std::path::absolute(on_disk(&start)).map_err(Error::reading(&start))?;
-        Ok(Self { start, absolute, is_file, pattern })
-    }
-
-    fn folder(&self) -> &Path {
-        self.absolute.parent().filter(|_| self.is_file).unwrap_or(&self.absolute)
-    }
+/// The same items, each made `count` places before it is yielded.
+pub(super) fn ahead<T>(items: impl Iterator<Item = T>, count: usize) -> impl Iterator<Item = T> {
+    let (mut items, mut made) = (items.fuse(), VecDeque::new());
+    std::iter::from_fn(move || {
+        made.extend(items.by_ref().take(count + 1 - made.len()));
+        made.pop_front()
+    })
 }
 
 /// The empty path, where `*.csv` starts and `a.csv` lies, is the working folder.
@@ -153,98 +245,6 @@ pub(super) fn on_disk(folder: &Path) -> &Path {
     if folder.as_os_str().is_empty() { Path::new(".") } else { folder }
 }
 
-struct Walk<'a> {
-    listing: &'a mut Listing,
-    selection: &'a mut dyn Selection,
-    pattern: &'a Pattern,
-    /// The real paths of the folders being walked, so that a link back to one is not followed.
-    ancestors: Vec<PathBuf>,
-}
-
-impl Walk<'_> {
-    fn folder(&mut self, folder: &Path, name: &Path, progress: &Progress) -> Result<()> {
-        let real = on_disk(folder).canonicalize().map_err(Error::reading(folder))?;
-        if self.ancestors.contains(&real) {
-            return Ok(());
-        }
-        self.ancestors.push(real);
-        let whole = self.pattern.is_complete(progress);
-        let manifest = if self.selection.follows_manifests() { Manifest::read(folder)? } else { None };
-        let mut checked_parts = false;
-
-        for entry in sorted_entries(on_disk(folder))? {
-            let entry = entry.map_err(Error::reading(folder))?;
-            let (is_folder, entry) = entry.strip_suffix(b"/").map_or((false, &entry[..]), |entry| (true, entry));
-            let entry = OsStr::from_bytes(entry);
-            let (path, progress) = (folder.join(entry), self.pattern.advance(progress, entry));
-            let matched = self.pattern.is_complete(&progress);
-            if manifest.is_some() && entry == manifest::FILE_NAME {
-                continue;
-            }
-            if matched && self.selection.follows_manifests() && (whole || manifest::run_of_part(entry).is_some()) {
-                match &manifest {
-                    Some(manifest) if !manifest.lists(entry) => {
-                        self.listing.skipped += 1;
-                        continue;
-                    }
-                    None if manifest::run_of_part(entry).is_some() => return Err(manifest::missing(folder)),
-                    _ => {}
-                }
-                if let Some(manifest) = manifest.as_ref().filter(|_| !checked_parts) {
-                    manifest.check_parts(folder)?;
-                    checked_parts = true;
-                }
-            }
-            if is_folder && !progress.is_empty() {
-                self.folder(&path, &name.join(entry), &progress)?;
-            } else if matched {
-                let named = !whole && self.pattern.names_extension_of(&path);
-                self.offer(&path, &name.join(entry), if named { Found::Named } else { Found::Browsing })?;
-            } else if whole {
-                self.listing.skipped += 1;
-            }
-        }
-        if let Some(manifest) = manifest.filter(|_| whole && !checked_parts) {
-            manifest.check_parts(folder)?;
-        }
-        self.ancestors.pop();
-        Ok(())
-    }
-
-    fn offer(&mut self, path: &Path, name: &Path, found: Found) -> Result<()> {
-        if !self.selection.wants(path, found)? {
-            self.listing.skipped += 1;
-            return Ok(());
-        }
-        self.listing.count += 1;
-        [path, name]
-            .iter()
-            .try_for_each(|record| self.listing.spool.push(record.as_os_str().as_bytes()))
-            .map_err(spooling)
-    }
-}
-
-/// The names in a folder. Those of folders end in `/`, so that the walk's order is that of whole paths.
-fn sorted_entries(folder: &Path) -> Result<impl Iterator<Item = std::io::Result<Vec<u8>>> + use<>> {
-    let mut sorter = Sorter::new(SORT_RUN);
-    for entry in fs::read_dir(folder).map_err(Error::reading(folder))? {
-        let entry = entry.map_err(Error::reading(folder))?;
-        let mut kind = entry.file_type().map_err(Error::reading(folder))?;
-        if kind.is_symlink() {
-            // A broken link stays in the list, so that reading it reports it.
-            kind = entry.path().metadata().map_or(kind, |target| target.file_type());
-        }
-        let mut name = entry.file_name().into_vec();
-        if kind.is_dir() {
-            name.push(b'/');
-        }
-        if kind.is_dir() || kind.is_file() || kind.is_symlink() {
-            sorter.push(name).map_err(spooling)?;
-        }
-    }
-    sorter.finish().map_err(spooling)
-}
-
-fn spooling(cause: std::io::Error) -> Error {
+pub(super) fn spooling(cause: io::Error) -> Error {
     Error::Write { path: std::env::temp_dir(), cause }
 }

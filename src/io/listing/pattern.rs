@@ -1,11 +1,17 @@
 //! A glob, matched one path component at a time so that a walk enters only folders that can hold a match.
 
 use std::ffi::OsStr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use globset::{Glob, GlobMatcher};
 
 use crate::io::{Error, Result};
+
+const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
+
+pub(in crate::io) fn has_wildcards(name: &str) -> bool {
+    name.contains(WILDCARDS)
+}
 
 /// The components of a glob after its literal start. With none, it stands for everything below that start.
 #[derive(Default)]
@@ -23,26 +29,26 @@ enum Part {
 pub(super) type Progress = Vec<usize>;
 
 impl Pattern {
-    /// Splits `input` into the path where the search starts and the pattern for what lies below.
-    /// As much of it as exists is literal, whatever brackets or stars it holds.
-    pub(super) fn split(input: &str) -> Result<(PathBuf, Self)> {
-        let path = Path::new(input);
-        let missing = match path.metadata() {
-            Ok(_) => return Ok((path.into(), Self::default())),
-            Err(cause) => cause,
-        };
-        let start = path.ancestors().find(|ancestor| ancestor.is_dir()).unwrap_or(Path::new(""));
-        let rest = path.strip_prefix(start).unwrap_or(path);
-        if !rest.to_string_lossy().contains(['*', '?', '[', '{']) {
-            return Err(Error::Read { path: path.into(), cause: missing });
-        }
+    /// The pattern of `rest`, which is what follows the literal start of `input`.
+    pub(super) fn new(input: &str, rest: &Path) -> Result<Self> {
         let parts = rest.iter().map(|part| match part.to_string_lossy().as_ref() {
             "**" => Ok(Part::AnyFolders),
             name => Glob::new(name).map(|glob| Part::Name(glob.compile_matcher())).map_err(|error| {
                 Error::invalid(input, format!("no such file or folder, and not a valid pattern: {}", error.kind()))
             }),
         });
-        Ok((start.into(), Self { parts: parts.collect::<Result<_>>()? }))
+        Ok(Self { parts: parts.collect::<Result<_>>()? })
+    }
+
+    /// What every name that the first part matches starts with.
+    pub(super) fn literal_prefix(&self) -> &str {
+        let Some(Part::Name(first)) = self.parts.first() else { return "" };
+        first.glob().glob().split(|c| WILDCARDS.contains(&c) || c == '\\').next().unwrap_or_default()
+    }
+
+    /// Whether it is like `*.csv`, and so unlikely to match a subfolder.
+    pub(super) fn is_for_one_folder(&self) -> bool {
+        matches!(&self.parts[..], [Part::Name(only)] if only.glob().glob().contains('.'))
     }
 
     pub(super) fn is_literal(&self) -> bool {

@@ -11,7 +11,7 @@ const MEMORY_BYTES: usize = 256 << 10;
 
 /// Records in the order they were pushed: the newest in memory, the rest in a temporary file with no name.
 /// A record holds no NUL, as a path never does.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Spool {
     file: Option<Arc<File>>,
     newest: Vec<u8>,

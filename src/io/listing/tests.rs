@@ -71,8 +71,8 @@ fn an_input_with_nothing_to_read_is_named() {
     assert_refused(photos(&folder, &["a[.jpg"]), &["no such file", "not a valid pattern"]);
     assert_refused(photos(&folder, &["paths.csv"]), &["--image-column"]);
     assert_refused(
-        Source::Images { inputs: vec!["s3://bucket/train".into()] }.open(),
-        &["s3:// URLs are not supported"],
+        Source::Images { inputs: vec!["ftp://host/train".into()] }.open(),
+        &["ftp:// URLs are not supported"],
     );
 }
 

@@ -1,34 +1,50 @@
-//! Where results go: one file, a folder of Parquet parts, or standard output.
+//! Where results go: one file, a folder of parts, a file for each partition, or standard output.
 //!
-//! A file or folder is whole or absent. Rows are written under a hidden name, and [`Writer::commit`] syncs them and
-//! renames them into place; until then an older output stays as it was. Dropping a writer removes what it wrote.
+//! An output is whole or absent, on this machine and in a bucket alike. Rows are written where no reader looks, and
+//! [`Writer::commit`] makes them durable and visible; until then an older output stays as it was. Dropping a writer
+//! removes what it wrote.
 
+mod file;
+mod folder;
+mod options;
 mod parts;
+mod prefix;
+mod series;
 mod staged;
 mod terminal;
 #[cfg(test)]
 mod tests;
 mod text;
 
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
+use flate2::write::GzEncoder;
 
-use self::parts::{Folder, Parts};
-use self::staged::Staged;
+pub use self::file::OutputFile;
+use self::file::{Shared, storage_for};
+use self::folder::Folder;
+pub(super) use self::options::Encoding;
+use self::options::Layout;
+pub use self::options::{Compression, WriteOptions};
+use self::parts::{Claim, Parts};
+use self::prefix::Prefix;
+use self::series::Series;
+use self::staged::folder_of;
 use self::terminal::TableEncoder;
 pub(crate) use self::text::CellText;
 pub(super) use self::text::check_times;
 use super::csv::CsvEncoder;
-use super::format::{extension, refuse_url};
 use super::ipc::{IpcEncoder, system_cause};
 use super::jsonl::JsonEncoder;
-use super::listing::on_disk;
+use super::manifest::Manifest;
 use super::parquet::ParquetEncoder;
-use super::{Error, Format, Result, TextReason};
+use super::store::{Buckets, Storage};
+use super::xlsx::XlsxEncoder;
+use super::{Error, Format, Result, TextReason, hive, numbered};
 
 /// Turns batches into the bytes of one format.
 pub(super) trait Encoder: Send {
@@ -39,84 +55,149 @@ pub(super) trait Encoder: Send {
 }
 
 /// A destination that has been checked and can be written.
-#[derive(Debug)]
 pub struct Output {
     /// As the user wrote it.
     path: PathBuf,
     place: Place,
+    encoding: Encoding,
 }
 
-#[derive(Debug)]
 enum Place {
-    File(Format, Staged),
-    Folder(Folder),
-    Stdout,
+    File(Box<OutputFile>),
+    /// With the columns that name its subfolders.
+    Folder(Box<dyn Claim>, Vec<String>),
+    /// With the least number of files.
+    Numbered(Box<dyn Claim>, usize),
+    /// With whether a terminal gets a table.
+    Stdout(bool),
+}
+
+impl std::fmt::Debug for Output {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Output").field("path", &self.path).field("encoding", &self.encoding).finish_non_exhaustive()
+    }
 }
 
 impl Output {
-    /// Claims `target`: a folder of parts if it ends in `/`, or else a file in the format of its extension.
+    /// Claims `target`, a path or URL: a folder of parts if it ends in `/`, or else a file in the format of its
+    /// extension, or one for each partition if its name has a `*`.
     ///
     /// It fails if the target cannot be written, exists without `overwrite`, or is a path for which `is_input` holds.
     /// It clears what a killed job left there.
     pub fn prepare(target: &str, overwrite: bool, is_input: &dyn Fn(&Path) -> bool) -> Result<Self> {
-        if target == "-" {
-            return Ok(Self::stdout());
-        }
-        refuse_url(target).map_err(|reason| Error::invalid(target, reason))?;
-        let path = PathBuf::from(target);
-        let format = if target.ends_with('/') { None } else { Some(file_format(&path)?) };
-        let parent = on_disk(path.parent().unwrap_or(&path));
-        if !parent.is_dir() {
-            return Err(Error::invalid(target, format!("there is no folder {}. Create it first.", parent.display())));
-        }
-        if path.exists() && is_input(&path) {
-            let is = if format.is_some() { "is" } else { "holds" };
-            return Err(Error::invalid(target, format!("it {is} an input of this job. Write somewhere else.")));
-        }
-        let place = match format {
-            Some(_) if path.exists() && !overwrite => return Err(already_exists(&path)),
-            Some(format) => Place::File(format, Staged::begin(&path, overwrite).map_err(Error::writing(&path))?),
-            None => Place::Folder(Folder::claim(&path, overwrite)?),
+        Self::prepare_with(target, &WriteOptions::default(), overwrite, is_input)
+    }
+
+    /// The same, for any format and layout.
+    pub fn prepare_with(
+        target: &str,
+        how: &WriteOptions,
+        overwrite: bool,
+        is_input: &dyn Fn(&Path) -> bool,
+    ) -> Result<Self> {
+        let ((layout, encoding), path) = (how.settle(target)?, Path::new(target));
+        let place = match layout {
+            Layout::Stdout => {
+                return Ok(Self { place: Place::Stdout(how.format.is_none()), encoding, ..Self::stdout() });
+            }
+            Layout::File => Place::File(Box::new(OutputFile::create(target, overwrite, is_input)?)),
+            Layout::Numbered => {
+                Place::Numbered(Box::new(Series::claim(path, &how.file_names, overwrite, is_input)?), 0)
+            }
+            Layout::Folder => {
+                let storage = storage_for(path)?;
+                if (path.exists() || matches!(storage, Storage::Bucket(_))) && is_input(path) {
+                    return Err(is_an_input(path, "holds"));
+                }
+                let claim: Box<dyn Claim> = match storage {
+                    Storage::Bucket(bucket) => Box::new(Prefix::claim(bucket, path, overwrite)?),
+                    _ => Box::new(Folder::claim(path, overwrite)?),
+                };
+                Place::Folder(claim, how.partition_by.clone())
+            }
         };
-        Ok(Self { path, place })
+        Ok(Self { path: path.into(), place, encoding })
     }
 
     /// Standard output: a table on a terminal, and CSV anywhere else.
     pub fn stdout() -> Self {
-        Self { path: "standard output".into(), place: Place::Stdout }
+        Self { path: "standard output".into(), place: Place::Stdout(true), encoding: Format::Csv.into() }
     }
 
     /// The file or folder, unless this is standard output.
     pub fn path(&self) -> Option<&Path> {
-        (!matches!(self.place, Place::Stdout)).then_some(&self.path)
+        (!matches!(self.place, Place::Stdout(_))).then_some(&self.path)
+    }
+
+    /// Says how many partitions there are, so that those at the end get their files even if they have no rows.
+    pub(crate) fn expect_partitions(&mut self, count: usize) {
+        if let Place::Numbered(_, least) = &mut self.place {
+            *least = count;
+        }
     }
 
     /// Starts writing. It fails if the format cannot hold one of the columns.
+    ///
+    /// Where there are several files, the column [`PARTITION`](super::PARTITION) tells where one ends, and is not written.
     pub fn writer(self, schema: SchemaRef) -> Result<Writer> {
+        let Self { path, place, encoding } = self;
         let fields: Vec<_> = schema.fields().iter().map(|field| TextReason::remove(field)).collect();
         let schema = Arc::new(Schema::new(fields));
-        let sink = Sink::new(self.place, &schema).map_err(Error::writing(&self.path))?;
-        Ok(Writer { path: self.path, schema, sink })
+        let parts =
+            |claim, keys, numbered| Parts::new(claim, encoding, &schema, keys, numbered).map(Box::new).map(Sink::Parts);
+        let sink = match place {
+            Place::File(file) => {
+                let file = Shared::new(*file);
+                encoder(encoding, file.share(), &schema).map(|encoder| Sink::Stream(encoder, Some(file)))
+            }
+            Place::Folder(claim, keys) => parts(claim, hive::key_columns(&schema, &keys)?, None),
+            Place::Numbered(claim, count) => parts(claim, Vec::new(), Some(count)),
+            Place::Stdout(true) if io::stdout().is_terminal() => {
+                let width = terminal_size::terminal_size().map(|(width, _)| width.0);
+                Ok(Sink::Stream(Box::new(TableEncoder::new(io::stdout(), &schema, width)), None))
+            }
+            Place::Stdout(_) => encoder(encoding, io::stdout(), &schema).map(|encoder| Sink::Stream(encoder, None)),
+        };
+        Ok(Writer { sink: sink.map_err(Error::writing(&path))?, path, schema })
     }
 }
 
-fn file_format(path: &Path) -> Result<Format> {
-    const CHOICES: &str = "End its name in .parquet, .csv, .jsonl or .arrow, or in / for a folder of Parquet parts.";
-    let extension = extension(path);
-    let reason = match Format::of_extension(&extension) {
-        _ if path.is_dir() => "it is a folder. End its name in / to write Parquet parts into it.".into(),
-        _ if path.exists() && !path.is_file() => {
-            "it is a pipe or device. Leave out -o to write to standard output.".into()
+/// A file of the output `target`, if an earlier job has written it.
+pub(super) fn earlier_file(target: &str, how: &WriteOptions) -> Option<PathBuf> {
+    let ((layout, _), path) = (how.settle(target).ok()?, Path::new(target));
+    let storage = Storage::of(path, &Buckets::default()).ok()?;
+    let (folder, name) = (folder_of(path), path.file_name()?.to_str()?);
+    match layout {
+        Layout::Stdout => None,
+        Layout::File => storage.files(folder, name).ok()?.iter().any(|file| file == name).then(|| path.into()),
+        Layout::Folder => Some(path.join(Manifest::read(&storage, path).ok()??.names().next()?)),
+        Layout::Numbered => {
+            Some(folder.join(numbered::read(&storage, &numbered::records(folder, name)[0]).ok()?.first()?))
         }
-        Some(format) if extension != "tsv" => return Ok(format),
-        _ if extension.is_empty() => format!("its name does not tell a format. {CHOICES}"),
-        _ => format!("writing .{extension} files is not supported. {CHOICES}"),
-    };
-    Err(Error::invalid(path, reason))
+    }
 }
 
 fn already_exists(path: &Path) -> Error {
     Error::invalid(path, "it already exists. Replace it with --overwrite.")
+}
+
+/// `verb` is "is" or "holds".
+fn is_an_input(path: &Path, verb: &str) -> Error {
+    Error::invalid(path, format!("it {verb} an input of this job. Write somewhere else."))
+}
+
+/// A run's hidden file is missing only if another run has committed, and removed it.
+fn lost_to_another_run(cause: io::Error) -> io::Error {
+    if cause.kind() == ErrorKind::NotFound { ErrorKind::AlreadyExists.into() } else { cause }
+}
+
+fn commit_error(path: &Path) -> impl FnOnce(io::Error) -> Error {
+    move |cause| match cause.kind() {
+        ErrorKind::AlreadyExists => {
+            Error::invalid(path, "another job wrote it while this one ran. Replace it with --overwrite.")
+        }
+        _ => Error::writing(path)(cause),
+    }
 }
 
 /// Writes rows in the order they are given.
@@ -128,31 +209,36 @@ pub struct Writer {
 
 enum Sink {
     /// One stream of bytes, and the file that holds them unless they go to standard output.
-    Stream(Box<dyn Encoder>, Option<Staged>),
+    Stream(Box<dyn Encoder>, Option<Shared<OutputFile>>),
     Parts(Box<Parts>),
 }
 
-impl Sink {
-    fn new(place: Place, schema: &SchemaRef) -> io::Result<Self> {
-        Ok(match place {
-            Place::File(format, staged) => Self::Stream(encoder(format, staged.handle()?, schema)?, Some(staged)),
-            Place::Folder(folder) => Self::Parts(Box::new(Parts::new(folder, Arc::clone(schema))?)),
-            Place::Stdout if io::stdout().is_terminal() => {
-                let width = terminal_size::terminal_size().map(|(width, _)| width.0);
-                Self::Stream(Box::new(TableEncoder::new(io::stdout(), schema, width)), None)
-            }
-            Place::Stdout => Self::Stream(encoder(Format::Csv, io::stdout(), schema)?, None),
-        })
+fn encoder(encoding: Encoding, sink: impl Write + Send + 'static, schema: &SchemaRef) -> io::Result<Box<dyn Encoder>> {
+    let sink: Box<dyn Write + Send> = Box::new(sink);
+    if encoding.gzip {
+        let packed = Shared::new(GzEncoder::new(sink, flate2::Compression::new(4)));
+        return Ok(Box::new(Gzipped(encoder(Encoding { gzip: false, ..encoding }, packed.share(), schema)?, packed)));
     }
-}
-
-fn encoder(format: Format, sink: impl Write + Send + 'static, schema: &SchemaRef) -> io::Result<Box<dyn Encoder>> {
-    Ok(match format {
+    Ok(match encoding.format {
         Format::Csv => Box::new(CsvEncoder::new(sink, schema)?),
         Format::JsonLines => Box::new(JsonEncoder::new(sink, schema)?),
-        Format::Parquet => Box::new(ParquetEncoder::new(sink, Arc::clone(schema))?),
+        Format::Parquet => Box::new(ParquetEncoder::new(sink, Arc::clone(schema), encoding)?),
         Format::Arrow => Box::new(IpcEncoder::new(BufWriter::new(sink), schema)?),
+        Format::Xlsx => Box::new(XlsxEncoder::new(sink, schema)?),
     })
+}
+
+struct Gzipped(Box<dyn Encoder>, Shared<GzEncoder<Box<dyn Write + Send>>>);
+
+impl Encoder for Gzipped {
+    fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
+        self.0.write(batch)
+    }
+
+    fn finish(&mut self) -> io::Result<()> {
+        self.0.finish()?;
+        self.1.get().try_finish()
+    }
 }
 
 impl Writer {
@@ -169,14 +255,11 @@ impl Writer {
     /// Makes the output durable and visible, all at once.
     pub fn commit(self) -> Result<()> {
         let committed = match self.sink {
-            Sink::Stream(mut encoder, staged) => encoder.finish().and_then(|()| staged.map_or(Ok(()), Staged::commit)),
+            Sink::Stream(mut encoder, file) => {
+                encoder.finish().and_then(|()| file.map_or(Ok(()), |file| file.get().finish()))
+            }
             Sink::Parts(parts) => parts.commit(),
         };
-        committed.map_err(|cause| match cause.kind() {
-            io::ErrorKind::AlreadyExists => {
-                Error::invalid(&self.path, "another job wrote it while this one ran. Replace it with --overwrite.")
-            }
-            _ => Error::Write { path: self.path, cause },
-        })
+        committed.map_err(commit_error(&self.path))
     }
 }

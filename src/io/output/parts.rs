@@ -1,169 +1,156 @@
-//! Writes a folder of Parquet parts, and commits it by replacing its manifest.
+//! Cuts the rows into files, and hands them to a [`Claim`] to commit.
 //!
-//! A run stages its manifest first, as its claim on the folder. Parts carry the run's name, and stay hidden until the
-//! commit reveals them and then renames the manifest into place. A part is removed only when its run has no staged
-//! manifest and the folder's manifest does not list it. Nothing else is ever removed.
+//! One file is open at a time, so memory does not grow with their number. The next starts with a new partition, a
+//! new value of the columns that name subfolders, or at a size. Rows should come sorted by those columns.
 
-use std::collections::HashMap;
-use std::ffi::OsStr;
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::collections::VecDeque;
+use std::io;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+use arrow::array::{AsArray, RecordBatch};
+use arrow::datatypes::{FieldRef, SchemaRef, UInt64Type};
 
-use super::staged::{Staged, folder_of, sync_folder};
-use super::{Encoder, already_exists};
-use crate::io::manifest::{self, Manifest, Part};
-use crate::io::parquet::ParquetEncoder;
-use crate::io::{Error, Result};
+use super::file::{NewFile, Shared};
+use super::{Encoder, Encoding, encoder};
+use crate::io::ipc::system_cause;
+use crate::io::manifest::{Manifest, Part};
+use crate::io::store::Pending;
+use crate::io::{Format, PARTITION, hive};
 
-const PART_BYTES: usize = 128 << 20;
+const PART_BYTES: u64 = 128 << 20;
 
-/// A run's claim on a folder.
-#[derive(Debug)]
-pub(super) struct Folder {
-    path: PathBuf,
-    run: String,
-    /// Taken by the commit.
-    manifest: Option<Staged>,
-    created: bool,
-}
+/// How many finished parts may still be on their way to a bucket.
+const UPLOADS: usize = 8;
 
-impl Folder {
-    pub(super) fn claim(path: &Path, overwrite: bool) -> Result<Self> {
-        let created = match fs::create_dir(path) {
-            Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => false,
-            made => made.map(|()| true).map_err(Error::writing(path))?,
-        };
-        if !path.is_dir() {
-            return Err(Error::invalid(path, "it is a file, so it cannot be a folder of parts"));
-        }
-        if !overwrite && is_occupied(path).map_err(Error::writing(path))? {
-            return Err(already_exists(path));
-        }
-        let manifest = Staged::begin(&path.join(manifest::FILE_NAME), overwrite).map_err(Error::writing(path))?;
-        let folder = Self { path: path.into(), run: manifest.run(), manifest: Some(manifest), created };
-        remove_dead_parts(path).map_err(Error::writing(path))?;
-        Ok(folder)
-    }
+/// A run's hold on the place where its files go. Dropping it removes those that it has not committed.
+pub(super) trait Claim: Send {
+    /// Starts file `index`, which is to lie in the subfolders `partition`. It gives its name in the folder.
+    fn create(&mut self, partition: &str, index: usize, format: Format) -> io::Result<(String, NewFile)>;
 
-    fn hidden(&self, part: &str) -> PathBuf {
-        self.path.join(format!(".{part}.tmp"))
-    }
-}
-
-/// After a commit this removes the parts that it replaced, and without one, the run's own.
-impl Drop for Folder {
-    fn drop(&mut self) {
-        self.manifest = None;
-        // What cannot be removed now is not listed, so it is not read, and the next run tries again.
-        let _ = remove_dead_parts(&self.path);
-        if self.created {
-            // Fails, as it should, unless the folder is empty.
-            let _ = fs::remove_dir(&self.path);
-        }
-    }
-}
-
-/// Whether the folder holds anything but hidden files and the parts of a commit that never happened.
-fn is_occupied(folder: &Path) -> io::Result<bool> {
-    for entry in fs::read_dir(folder)? {
-        let name = entry?.file_name();
-        if !name.as_encoded_bytes().starts_with(b".") && manifest::run_of_part(&name).is_none() {
-            return Ok(true);
-        }
-    }
-    Ok(false)
-}
-
-fn remove_dead_parts(folder: &Path) -> io::Result<()> {
-    let (mut pending, mut finished) = (HashMap::new(), Vec::new());
-    for entry in fs::read_dir(folder)? {
-        let name = entry?.file_name();
-        let hidden = name.to_str().and_then(|name| name.strip_prefix('.')?.strip_suffix(".tmp"));
-        let Some(run) = manifest::run_of_part(hidden.map_or(&name, OsStr::new)) else { continue };
-        if !pending.contains_key(run) {
-            pending.insert(run.to_owned(), Staged::is_pending(&folder.join(manifest::FILE_NAME), run)?);
-        }
-        if !pending[run] {
-            finished.push(name);
-        }
-    }
-    // Read only now: a run that was no longer pending above has either committed by now or never will.
-    // While the manifest cannot be understood, any part may be one that it lists.
-    let Ok(current) = Manifest::read(folder) else { return Ok(()) };
-    for name in finished.iter().filter(|name| !current.as_ref().is_some_and(|manifest| manifest.lists(name))) {
-        match fs::remove_file(folder.join(name)) {
-            Err(cause) if cause.kind() != io::ErrorKind::NotFound => return Err(cause),
-            _ => {}
-        }
-    }
-    Ok(())
+    /// Makes the files visible, in place of any older output. It fails with `AlreadyExists` if another run has won.
+    fn commit(&mut self, manifest: &Manifest) -> io::Result<()>;
 }
 
 pub(super) struct Parts {
+    encoding: Encoding,
+    /// The columns that the files hold, and their places among the rows'.
     schema: SchemaRef,
-    pub(super) part_bytes: usize,
-    open: OpenPart,
+    stored: Vec<usize>,
+    /// The places of the columns that name subfolders, and their fields.
+    keys: (Vec<usize>, Vec<FieldRef>),
+    /// The place of [`PARTITION`], if the rows have it.
+    numbers: Option<usize>,
+    /// If there is one file for each partition, the number of them that is known in advance.
+    numbered: Option<usize>,
+    pub(super) part_bytes: u64,
+    open: Option<OpenPart>,
     closed: Vec<Part>,
-    /// Last, so that the open part is closed before the folder is tidied.
-    folder: Folder,
+    uploading: VecDeque<Pending<()>>,
+    /// Last, so that nothing is being written while it tidies.
+    claim: Box<dyn Claim>,
 }
 
 struct OpenPart {
     name: String,
-    file: File,
-    encoder: ParquetEncoder<File>,
+    /// Its subfolders and its partition's number.
+    place: (String, u64),
+    encoder: Box<dyn Encoder>,
+    file: Shared<NewFile>,
     rows: u64,
 }
 
-impl OpenPart {
-    fn new(folder: &Folder, index: usize, schema: &SchemaRef) -> io::Result<Self> {
-        let name = manifest::part_name(&folder.run, index);
-        let file = File::create_new(folder.hidden(&name))?;
-        Ok(Self { encoder: ParquetEncoder::new(file.try_clone()?, Arc::clone(schema))?, name, file, rows: 0 })
-    }
-
-    fn close(&mut self) -> io::Result<Part> {
-        self.encoder.finish()?;
-        self.file.sync_all()?;
-        Ok(Part { name: self.name.clone(), rows: self.rows, bytes: self.file.metadata()?.len() })
-    }
-}
-
 impl Parts {
-    /// There is always a first part, so that a table with no rows keeps its columns.
-    pub(super) fn new(folder: Folder, schema: SchemaRef) -> io::Result<Self> {
+    /// `keys` are the places in `rows` of the columns that name subfolders.
+    pub(super) fn new(
+        claim: Box<dyn Claim>,
+        encoding: Encoding,
+        rows: &SchemaRef,
+        keys: Vec<usize>,
+        numbered: Option<usize>,
+    ) -> io::Result<Self> {
+        let numbers = rows.index_of(PARTITION).ok();
+        let stored = Vec::from_iter((0..rows.fields().len()).filter(|&at| !keys.contains(&at) && Some(at) != numbers));
+        let schema = Arc::new(rows.project(&stored).map_err(system_cause)?);
+        // A column that the format cannot hold must fail now, and not with the first row.
+        encoder(encoding, io::sink(), &schema)?;
+        let fields = keys.iter().map(|&key| Arc::clone(&rows.fields()[key])).collect();
+        let part_bytes = if numbered.is_some() { u64::MAX } else { PART_BYTES };
+        let (open, closed, uploading) = (None, Vec::new(), VecDeque::new());
         Ok(Self {
-            open: OpenPart::new(&folder, 0, &schema)?,
+            encoding,
             schema,
-            part_bytes: PART_BYTES,
-            closed: Vec::new(),
-            folder,
+            stored,
+            keys: (keys, fields),
+            numbers,
+            numbered,
+            part_bytes,
+            open,
+            closed,
+            uploading,
+            claim,
         })
     }
 
     pub(super) fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
-        if self.open.rows > 0 && self.open.encoder.bytes_written() >= self.part_bytes {
-            self.closed.push(self.open.close()?);
-            self.open = OpenPart::new(&self.folder, self.closed.len(), &self.schema)?;
+        let cutting = Vec::from_iter(self.keys.0.iter().chain(&self.numbers).map(|&at| Arc::clone(batch.column(at))));
+        let runs = match cutting.is_empty() {
+            true => Vec::from_iter(Some(0..batch.num_rows()).filter(|rows| !rows.is_empty())),
+            false => arrow::compute::partition(&cutting).map_err(system_cause)?.ranges(),
+        };
+        let stored = batch.project(&self.stored).map_err(system_cause)?;
+        for run in runs {
+            let folders = hive::folders(&self.keys.1, &cutting, run.start)?;
+            let number = self.numbers.map_or(0, |at| batch.column(at).as_primitive::<UInt64Type>().value(run.start));
+            let part = self.part_for((folders, number))?;
+            part.rows += run.len() as u64;
+            part.encoder.write(&stored.slice(run.start, run.len()))?;
         }
-        self.open.rows += batch.num_rows() as u64;
-        self.open.encoder.write(batch)
+        Ok(())
+    }
+
+    fn part_for(&mut self, place: (String, u64)) -> io::Result<&mut OpenPart> {
+        if self.open.as_ref().is_some_and(|part| part.place != place || part.file.get().written >= self.part_bytes) {
+            self.close()?;
+        }
+        let part = match self.open.take() {
+            Some(part) => part,
+            None => {
+                self.pad(self.numbered.map_or(0, |_| place.1 as usize))?;
+                self.start(place)?
+            }
+        };
+        Ok(self.open.insert(part))
+    }
+
+    fn start(&mut self, place: (String, u64)) -> io::Result<OpenPart> {
+        let (name, file) = self.claim.create(&place.0, self.closed.len(), self.encoding.format)?;
+        let file = Shared::new(file);
+        Ok(OpenPart { name, place, encoder: encoder(self.encoding, file.share(), &self.schema)?, file, rows: 0 })
+    }
+
+    fn close(&mut self) -> io::Result<()> {
+        let Some(OpenPart { name, mut encoder, file, rows, .. }) = self.open.take() else { return Ok(()) };
+        encoder.finish()?;
+        self.uploading.extend(file.get().finish(true)?);
+        self.closed.push(Part { name, rows, bytes: file.get().written });
+        let excess = self.uploading.len().saturating_sub(UPLOADS);
+        self.uploading.drain(..excess).try_for_each(Pending::wait)
+    }
+
+    /// Adds files with no rows until there are `count`.
+    fn pad(&mut self, count: usize) -> io::Result<()> {
+        while self.closed.len() < count {
+            self.open = Some(self.start(Default::default())?);
+            self.close()?;
+        }
+        Ok(())
     }
 
     pub(super) fn commit(mut self) -> io::Result<()> {
-        self.closed.push(self.open.close()?);
-        for part in &self.closed {
-            fs::rename(self.folder.hidden(&part.name), self.folder.path.join(&part.name))?;
-        }
-        sync_folder(&self.folder.path)?;
-        sync_folder(folder_of(&self.folder.path))?;
-        let staged = self.folder.manifest.take().expect("only the commit takes the manifest");
-        staged.handle()?.write_all(&serde_json::to_vec_pretty(&Manifest::new(self.closed))?)?;
-        staged.commit()
+        self.close()?;
+        // There is always a first file, so that a table with no rows keeps its columns.
+        self.pad(self.numbered.unwrap_or(0).max(1))?;
+        self.uploading.drain(..).try_for_each(Pending::wait)?;
+        self.claim.commit(&Manifest::new(self.closed, self.encoding.format, &self.keys.1))
     }
 }

@@ -10,6 +10,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use rand::distr::{Alphanumeric, SampleString};
 use tempfile::NamedTempFile;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -76,6 +77,11 @@ impl Staged {
         let _ = remove_abandoned(&self.target);
         sync_folder(folder_of(&self.target))
     }
+}
+
+/// A name like those of [`Staged::run`], for a run that stages no file.
+pub(super) fn new_run() -> String {
+    Alphanumeric.sample_string(&mut rand::rng(), RUN_LENGTH)
 }
 
 /// Makes the names in a folder durable, on file systems that can.

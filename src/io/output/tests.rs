@@ -197,14 +197,14 @@ fn an_input_is_never_replaced() {
 fn a_target_that_cannot_be_written_fails_at_once() {
     let folder = Folder::new();
     folder.write("taken/file", "x");
-    assert_refused(prepare(&folder, "out.xlsx", false), &["writing .xlsx files is not supported", ".parquet"]);
+    assert_refused(prepare(&folder, "out.xls", false), &["writing .xls files is not supported", ".parquet"]);
     assert_refused(prepare(&folder, "out", false), &["does not tell a format"]);
     assert_refused(prepare(&folder, "absent/out.csv", false), &["there is no folder"]);
     assert_refused(prepare(&folder, "taken", true), &["it is a folder"]);
     assert_refused(prepare(&folder, "taken/", false), &["already exists"]);
     assert_refused(prepare(&folder, "taken/file/", true), &["it is a file"]);
     assert_refused(prepare(&folder, &("x".repeat(300) + ".csv"), false), &["too long"]);
-    assert_refused(Output::prepare("s3://bucket/out/", false, &|_| false), &["not supported"]);
+    assert_refused(Output::prepare("ftp://host/out/", false, &|_| false), &["not supported"]);
     assert_eq!(folder.names(""), ["taken"]);
 }
 
@@ -247,8 +247,8 @@ fn a_folder_is_read_only_as_its_manifest_lists_it() {
     assert_refused(open(&folder.path("out")), &[&part, "3 bytes"]);
     fs::remove_file(folder.path(&part)).unwrap();
     assert_refused(open(&folder.path("out/*.parquet")), &[&part, "lists this part"]);
-    folder.write("out/_forebay.json", r#"{"version": 2}"#);
-    assert_refused(open(&folder.path("out")), &["version 2"]);
+    folder.write("out/_forebay.json", r#"{"version": 3}"#);
+    assert_refused(open(&folder.path("out")), &["version 3"]);
     fs::remove_file(folder.path("out/_forebay.json")).unwrap();
     assert_refused(open(&folder.path("out")), &["no _forebay.json"]);
 }
@@ -344,9 +344,9 @@ fn a_full_disk_is_reported_as_one_in_every_format() {
         }
     }
 
-    for format in [Format::Csv, Format::JsonLines, Format::Parquet, Format::Arrow] {
-        for rows in [numbers(0..100), numbers(0..200_000)] {
-            let written = encoder(format, Disk(100), &rows.schema()).and_then(|mut encoder| {
+    for format in [Format::Csv, Format::JsonLines, Format::Parquet, Format::Arrow, Format::Xlsx] {
+        for rows in [numbers(0..100), numbers(0..50_000)] {
+            let written = encoder(format.into(), Disk(100), &rows.schema()).and_then(|mut encoder| {
                 encoder.write(&rows)?;
                 encoder.finish()
             });

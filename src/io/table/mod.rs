@@ -15,10 +15,11 @@ use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, StringArray, UInt6
 use arrow::datatypes::{DataType, Field, SchemaRef};
 
 pub(super) use self::columns::{Names, StoredColumns, with_given_type};
-use self::selection::Tables;
+pub(super) use self::selection::Tables;
 use super::listing::{InputFile, Listing};
+use super::prune::Pruning;
 use super::source::{Batches, Depth};
-use super::{CsvOptions, Error, Format, HIDDEN, KEY, PARTITION, Result, csv, ipc, jsonl, parquet};
+use super::{CsvOptions, Error, Format, HIDDEN, KEY, PARTITION, Result, csv, hive, ipc, jsonl, parquet, store, xlsx};
 
 /// The column that `include_paths` adds.
 const PATH: &str = "path";
@@ -33,6 +34,16 @@ pub(super) type Pieces = Box<dyn Iterator<Item = Result<Piece>>>;
 pub(super) trait Reader: Debug + Send + Sync {
     /// The rows of every file in order, with those columns of `wanted` that the file has.
     fn read(&self, listing: &Listing, wanted: SchemaRef, batch_bytes: usize) -> Pieces;
+
+    /// Whether it can pass over rows that a query rules out.
+    fn prunes(&self) -> bool {
+        false
+    }
+
+    /// The rows, but for any that it can tell `pruning` rules out.
+    fn read_pruned(&self, listing: &Listing, wanted: SchemaRef, batch_bytes: usize, _pruning: &Pruning) -> Pieces {
+        self.read(listing, wanted, batch_bytes)
+    }
 }
 
 /// What a look at all the files found.
@@ -46,6 +57,8 @@ pub(super) struct Survey {
 #[derive(Debug)]
 pub(super) struct Table {
     pub(super) survey: Survey,
+    /// Those of the survey's columns that the names of folders give.
+    pub(super) partitioned: Vec<Field>,
     reader: Box<dyn Reader>,
     /// Whether the survey saw only the first rows.
     pub(super) is_sample: bool,
@@ -60,14 +73,20 @@ impl Table {
         depth: Depth,
     ) -> Result<(Listing, Self)> {
         options.check()?;
-        let (listing, format) = Tables::list(inputs, format)?;
+        let (mut listing, format) = Tables::list(inputs, format)?;
+        listing.substitute(store::is_web, |file, copy| store::download(&file.path, copy))?;
+        // The files that a condition rules out are not read, so their rows would never be checked against a sample.
+        let may_sample = depth == Depth::Sample && !listing.has_partitions;
         let (mut survey, reader) = match format {
-            Format::Csv if depth == Depth::Sample => csv::sample(&listing, options)?,
+            Format::Csv if may_sample => csv::sample(&listing, options)?,
             Format::Csv => csv::survey(&listing, options)?,
             Format::JsonLines => jsonl::survey(&listing, options)?,
             Format::Parquet => parquet::survey(&listing, options)?,
             Format::Arrow => ipc::survey(&listing, options)?,
+            Format::Xlsx => xlsx::survey(&mut listing, options)?,
         };
+        let partitioned = hive::survey(&listing, &survey.fields, options)?;
+        survey.fields.extend(partitioned.iter().cloned());
 
         let refuse = |reason: String| Err(Error::invalid(inputs.join(", "), reason));
         let names: Vec<_> = survey.fields.iter().map(|field| field.name().as_str()).collect();
@@ -87,18 +106,30 @@ impl Table {
             survey.fields.push(Field::new(PATH, DataType::Utf8, false));
         }
         let is_sample = format == Format::Csv && survey.rows.is_none();
-        Ok((listing, Self { survey, reader, is_sample, includes_paths: options.include_paths }))
+        Ok((listing, Self { survey, partitioned, reader, is_sample, includes_paths: options.include_paths }))
     }
 
-    pub(super) fn batches(&self, listing: &Listing, schema: SchemaRef, batch_bytes: usize) -> Batches {
+    /// Whether a query's conditions can spare it any reading.
+    pub(super) fn prunes(&self) -> bool {
+        self.reader.prunes() || !self.partitioned.is_empty()
+    }
+
+    pub(super) fn batches(
+        &self,
+        listing: &Listing,
+        schema: SchemaRef,
+        batch_bytes: usize,
+        pruning: &Pruning,
+    ) -> Batches {
         let mut current: Option<(Arc<InputFile>, u64)> = None;
-        let pieces = self.reader.read(listing, Arc::clone(&schema), batch_bytes);
+        let pieces = self.reader.read_pruned(&pruning.files(listing), Arc::clone(&schema), batch_bytes, pruning);
+        let partitioned = self.partitioned.clone();
         let includes_paths = self.includes_paths;
         let has_rows = |piece: &Result<Piece>| !matches!(piece, Ok((_, rows)) if rows.num_rows() == 0);
         Box::new(pieces.filter(has_rows).map(move |piece| {
             let (file, rows) = piece?;
             current.take_if(|(last, _)| !Arc::ptr_eq(last, &file));
-            let (_, position) = current.get_or_insert_with(|| (Arc::clone(&file), 0));
+            let (_, position) = current.get_or_insert_with(|| (Arc::clone(&file), file.first_row));
             let positions = *position..*position + rows.num_rows() as u64;
             *position = positions.end;
 
@@ -112,6 +143,9 @@ impl Table {
                 }
                 None if includes_paths && field.name() == PATH => {
                     Ok(Arc::new(StringArray::new_repeated(&*file.path.to_string_lossy(), rows.num_rows())) as ArrayRef)
+}
+                None if partitioned.iter().any(|known| known.name() == field.name()) => {
+                    hive::column(&file, field, rows.num_rows())
                 }
                 None => Ok(new_null_array(field.data_type(), rows.num_rows())),
             });
@@ -131,7 +165,7 @@ pub(super) fn each_file<T, I: Iterator<Item = Result<T>>, F: FnMut(Arc<InputFile
     listing: &Listing,
     mut open: F,
 ) -> impl Iterator<Item = Result<T>> + use<T, I, F> {
-    listing.files().flat_map(move |file| flatten(file.and_then(|file| open(Arc::new(file)))))
+    listing.files_to_read(0).flat_map(move |file| flatten(file.and_then(|file| open(Arc::new(file)))))
 }
 
 /// The items, or the error that came in their place.

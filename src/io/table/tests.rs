@@ -88,7 +88,8 @@ fn the_format_comes_from_the_name_or_the_user() {
     let unnamed = folder.write("export", "x\n4\n");
     assert_eq!([lines(&folder.path("*.txt")), lines(&folder.path("*"))], [["x Int64: 1"], ["x Int64: 2"]]);
     assert_refused(open(&unnamed), &["--format"]);
-    assert_refused(open(&folder.write("book.xlsx", "PK")), &[".xlsx files are not supported"]);
+    assert_refused(open(&folder.write("book.xls", "PK")), &[".xls files are not supported"]);
+    assert_refused(open(&folder.write("book.xlsx", "PK")), &["not a readable Excel workbook"]);
 
     let given = |input, format| Source::Table { inputs: vec![input], format: Some(format), csv: CsvOptions::default() };
     assert_eq!(Contents::of(&given(unnamed, Format::Csv).open().unwrap()).lines(), ["x Int64: 4"]);

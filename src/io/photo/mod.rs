@@ -1,17 +1,25 @@
-//! A photo's bytes and version, from the path that a row holds.
+//! A photo's bytes and version, from the path or URL that a row holds.
 //!
 //! What is wrong with one file makes a bad row. What is wrong with the storage stops the job.
+
+mod remote;
 
 use std::fs::{self, File, Metadata};
 use std::io::{ErrorKind, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
+use bytes::Bytes;
 use rustix::io::Errno;
 
-use super::format::refuse_url;
-use super::{Error, MAX_PHOTO_BYTES};
+pub(crate) use self::remote::Located;
+use self::remote::Remote;
+pub(super) use self::remote::listed;
+use super::{Error, MAX_PHOTO_BYTES, store};
+
+/// A hidden text column of the photos in a bucket: the version that the listing gave, which spares a request.
+pub(crate) const VERSION: &str = "__forebay_version";
 
 /// Changes when a photo does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -40,15 +48,18 @@ fn version(path: &str) -> Result<Version, Failure> {
     Ok(Version { size: metadata.len(), modified_nanos })
 }
 
-/// Tells missing photos from missing storage. An unmounted share answers "not found", just as a deleted file does,
+/// Finds photos, and keeps its connections to buckets and servers. It can be used from many threads.
+///
+/// It tells missing photos from missing storage. An unmounted share answers "not found", just as a deleted file does,
 /// but it also takes with it the folder in which the last photo was found.
 #[derive(Debug, Default)]
 pub struct Finder {
     last_folder: Mutex<PathBuf>,
+    remote: Arc<Remote>,
 }
 
 impl Finder {
-    /// The version of the photo at `path`. A failure is the storage's if that folder has gone.
+    /// The version of the photo at `path`, on this machine. A failure is the storage's if that folder has gone.
     pub fn version(&self, path: &str) -> Result<Version, Failure> {
         let (version, mut last) = (version(path), self.last_folder.lock().unwrap_or_else(PoisonError::into_inner));
         match (&version, Path::new(path).parent()) {
@@ -60,29 +71,72 @@ impl Finder {
         }
         version
     }
+
+    /// The encoded photo at a path or URL. It blocks.
+    pub fn read(&self, path: &str) -> Result<Bytes, Failure> {
+        if !store::is_url(path) {
+            self.version(path)?;
+            return open(path)?.read().map(Bytes::from);
+        }
+        let located = self.locate(path, None, false);
+        let read = store::wait(async move { Ok(async { located.await?.bytes.await }.await) });
+        read.map_err(|cause| Failure::Storage(Error::reading(path.as_ref())(cause)))?
+    }
+
+    /// Looks for the photo at `url`. `listed` is the row's [`VERSION`]. If the photo `may_be_finished`, it is worth a
+    /// request to learn its version before its bytes start to come.
+    pub(crate) fn locate(
+        &self,
+        url: &str,
+        listed: Option<&str>,
+        may_be_finished: bool,
+    ) -> impl Future<Output = Result<Located, Failure>> + Send + use<> {
+        Arc::clone(&self.remote).locate(url.into(), listed.map(Into::into), may_be_finished)
+    }
 }
 
-/// The encoded photo at `path`.
+/// The encoded photo at a path or URL. For many URLs, a [`Finder`] is quicker.
 pub fn read(path: &str) -> Result<Vec<u8>, Failure> {
-    let mut bytes = Vec::with_capacity(inspect(path)?.len() as usize);
-    File::open(path)
-        .and_then(|file| file.take(MAX_PHOTO_BYTES).read_to_end(&mut bytes))
-        .map_err(|cause| blame(path, cause))?;
-    Ok(bytes)
+    Finder::default().read(path).map(Vec::from)
+}
+
+/// A photo on this machine that is ready to be read.
+pub(crate) struct Opened<'a> {
+    path: &'a str,
+    file: File,
+    pub(crate) size: u64,
+}
+
+/// Opens a photo whose version has been found.
+pub(crate) fn open(path: &str) -> Result<Opened<'_>, Failure> {
+    let opened = File::open(path).and_then(|file| Ok(Opened { path, size: file.metadata()?.len(), file }));
+    let opened = opened.map_err(|cause| blame(path, cause))?;
+    check_size(opened.size).map(|()| opened)
+}
+
+impl Opened<'_> {
+    pub(crate) fn read(self) -> Result<Vec<u8>, Failure> {
+        let mut bytes = Vec::with_capacity(self.size as usize);
+        self.file.take(MAX_PHOTO_BYTES).read_to_end(&mut bytes).map_err(|cause| blame(self.path, cause))?;
+        Ok(bytes)
+    }
 }
 
 /// Looks before opening, because opening a named pipe would wait for ever.
 fn inspect(path: &str) -> Result<Metadata, Failure> {
-    refuse_url(path).map_err(Failure::BadRow)?;
     let metadata = fs::metadata(path).map_err(|cause| blame(path, cause))?;
     if !metadata.is_file() {
         return Err(Failure::BadRow("the path is not a file".into()));
     }
-    if metadata.len() > MAX_PHOTO_BYTES {
-        let (size, limit) = (metadata.len().div_ceil(1 << 20), MAX_PHOTO_BYTES >> 20);
+    check_size(metadata.len()).map(|()| metadata)
+}
+
+fn check_size(bytes: u64) -> Result<(), Failure> {
+    if bytes > MAX_PHOTO_BYTES {
+        let (size, limit) = (bytes.div_ceil(1 << 20), MAX_PHOTO_BYTES >> 20);
         return Err(Failure::BadRow(format!("the file has {size} MiB; the limit for a photo is {limit} MiB")));
     }
-    Ok(metadata)
+    Ok(())
 }
 
 fn blame(path: &str, cause: std::io::Error) -> Failure {
@@ -127,7 +181,7 @@ mod tests {
         assert!(reason(&folder.path("absent.jpg")).contains("No such file"));
         assert!(reason(&folder.path("")).contains("not a file"));
         assert!(reason(&folder.path("nul\0.jpg")).contains("cannot read"));
-        assert!(reason("s3://bucket/a.jpg").contains("not supported"));
+        assert!(reason("ftp://host/a.jpg").contains("not supported"));
     }
 
     #[test]
