@@ -1,9 +1,10 @@
 //! Where a run's journal lies. The same command always finds the same folder.
 
 use std::ffi::{OsStr, OsString};
-use std::fs;
+use std::fs::{self, DirEntry};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use rustix::fs::{Access, access};
 use xxhash_rust::xxh3::xxh3_128;
@@ -11,8 +12,11 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::RunOptions;
 use super::plan::Plan;
 use crate::Result;
-use crate::engine::journal::fault;
+use crate::engine::journal::{self, fault};
 use crate::io::{NAME_BYTES, store};
+
+/// How long a journal in the cache is kept after its last answer.
+const FORGOTTEN_AFTER: Duration = Duration::from_secs(30 * 24 * 3600);
 
 /// The folder that the user named; or else a hidden one by an output on this machine; or else one in the user's cache.
 pub(super) fn choose(plan: &Plan, output: Option<&Path>, options: &RunOptions) -> Result<PathBuf> {
@@ -32,12 +36,30 @@ pub(super) fn choose(plan: &Plan, output: Option<&Path>, options: &RunOptions) -
     };
     let own = || options.temporary_folder().join(format!("forebay-journals-{}", rustix::process::getuid().as_raw()));
     let journals = dirs::cache_dir().map(|cache| cache.join("forebay/journals")).filter(is_usable).unwrap_or_else(own);
-    if !plan.operators.is_empty() {
-        fs::create_dir_all(&journals).map_err(fault(&journals))?;
-    }
     // As beside a file, one output has one journal, whatever else in the command changes.
     let url = output.and_then(|url| store::absolute(url).ok()).map(|url| url.components().collect::<PathBuf>());
-    Ok(journals.join(format!("{:032x}", url.map_or(plan.id, |url| xxh3_128(url.as_os_str().as_encoded_bytes())))))
+    let id = url.map_or(plan.id, |url| xxh3_128(url.as_os_str().as_encoded_bytes()));
+    let journal = journals.join(format!("{id:032x}"));
+    if !plan.operators.is_empty() {
+        fs::create_dir_all(&journals).map_err(fault(&journals))?;
+        remove_forgotten(&journals, &journal);
+    }
+    Ok(journal)
+}
+
+/// Nobody sees the journals in the cache, so one whose job is never finished, as after `| head`, would stay for ever.
+fn remove_forgotten(journals: &Path, spared: &Path) {
+    let is_old = |entry: &DirEntry| {
+        let changed = entry.metadata().and_then(|metadata| metadata.modified());
+        changed.is_ok_and(|changed| changed.elapsed().is_ok_and(|age| age > FORGOTTEN_AFTER))
+    };
+    let entries = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();
+    for folder in entries(journals).filter(is_old).map(|entry| entry.path()) {
+        if folder != spared && entries(&folder).all(|segment| is_old(&segment)) {
+            // It is another job's, so it must not stop this one.
+            let _ = journal::remove(&folder, None);
+        }
+    }
 }
 
 /// The name of the journal beside an output. It is made from a hash if it would otherwise be too long.

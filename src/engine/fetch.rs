@@ -62,6 +62,7 @@ impl<T: Task> Fetcher<T> {
             let mut clock = stage.clock();
             let fetched = AssertUnwindSafe(fetch(&shared, locating, turn, budget, &mut clock)).catch_unwind().await;
             clock.worked();
+            clock.passed(1);
             let position = row.position;
             let settle = |verdict| shared.report(Event::Finished(vec![Outcome { position, verdict }]));
             let passed_on = match fetched.unwrap_or_else(|panic| Err(panicked(&stage, &*panic).into())) {

@@ -194,7 +194,7 @@ fn lost_to_another_run(cause: io::Error) -> io::Error {
 fn commit_error(path: &Path) -> impl FnOnce(io::Error) -> Error {
     move |cause| match cause.kind() {
         ErrorKind::AlreadyExists => {
-            Error::invalid(path, "another job wrote it while this one ran. Replace it with --overwrite.")
+            Error::invalid(path, "another job wrote it while this one ran. To replace it, run again with --overwrite.")
         }
         _ => Error::writing(path)(cause),
     }

@@ -16,7 +16,7 @@ pub struct WriteOptions {
     /// By default, that of the extension, and Parquet for a folder. With this, a name that has no table's extension
     /// is a folder.
     pub format: Option<Format>,
-    /// For Parquet. By default Snappy, and none for lists of floats, which it does not shrink.
+    /// For Parquet. By default Snappy, which is left off lists of floats since it does not shrink them.
     pub compression: Option<Compression>,
     /// The rows in each row group of Parquet. By default, a group ends at about 16 MiB or 131,072 rows.
     pub row_group_size: Option<usize>,

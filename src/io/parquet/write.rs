@@ -20,7 +20,7 @@ pub(in crate::io) struct ParquetEncoder<W: Write + Send>(ArrowWriter<W>);
 
 impl<W: Write + Send> ParquetEncoder<W> {
     pub(in crate::io) fn new(sink: W, schema: SchemaRef, encoding: Encoding) -> io::Result<Self> {
-        let codec = |default| match encoding.compression.unwrap_or(default) {
+        let codec = match encoding.compression.unwrap_or(Compression::Snappy) {
             Compression::None => basic::Compression::UNCOMPRESSED,
             Compression::Snappy => basic::Compression::SNAPPY,
             Compression::Gzip => basic::Compression::GZIP(Default::default()),
@@ -28,10 +28,11 @@ impl<W: Write + Send> ParquetEncoder<W> {
             Compression::Zstd => basic::Compression::ZSTD(Default::default()),
         };
         let mut properties = WriterProperties::builder()
-            .set_compression(codec(Compression::Snappy))
+            .set_compression(codec)
             .set_max_row_group_row_count(Some(encoding.row_group_size.unwrap_or(ROW_GROUP_ROWS)))
             .set_max_row_group_bytes(encoding.row_group_size.is_none().then_some(ROW_GROUP_BYTES));
         // Neither a dictionary nor Snappy shrinks an embedding, and without them it is read back by a plain copy.
+        let for_vectors = if codec == basic::Compression::SNAPPY { basic::Compression::UNCOMPRESSED } else { codec };
         let leaves = ArrowSchemaConverter::new().convert(&schema).map_err(system_cause)?;
         let is_vector =
             |leaf: usize| leaves.column(leaf).physical_type() == Type::FLOAT && leaves.column(leaf).max_rep_level() > 0;
@@ -41,7 +42,7 @@ impl<W: Write + Send> ParquetEncoder<W> {
             properties = properties
                 .set_column_dictionary_enabled(path.clone(), false)
                 .set_column_statistics_enabled(path.clone(), EnabledStatistics::Chunk)
-                .set_column_compression(path, codec(Compression::None));
+                .set_column_compression(path, for_vectors);
         }
         ArrowWriter::try_new(sink, schema, Some(properties.build())).map(Self).map_err(system_cause)
     }

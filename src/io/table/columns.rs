@@ -9,6 +9,7 @@ use arrow::compute::{CastOptions, can_cast_types, cast_with_options};
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use indexmap::IndexMap;
 
+use crate::io::store::shown;
 use crate::io::{ColumnType, CsvOptions, Error, MIXED_MODELS, MODEL_RECORD, Result};
 
 /// Checks that files which are read together are parts of one table. A file may lack some columns.
@@ -25,8 +26,7 @@ impl Names {
         for name in &new {
             let known = self.seen.get(&name.to_lowercase()).filter(|(known, _)| !names.contains(&known.as_str()));
             if let Some((known, file)) = known {
-                let reason =
-                    format!("its column {name:?} is spelled {known:?} in {}. Make them agree.", file.display());
+                let reason = format!("its column {name:?} is spelled {known:?} in {}. Make them agree.", shown(file));
                 return Err(Error::invalid(path, reason));
             }
         }
@@ -35,7 +35,7 @@ impl Names {
             let reason = format!(
                 "its columns ({}) have no name in common with those of {}. Read only the files of one table.",
                 names.join(", "),
-                file.display()
+                shown(file)
             );
             return Err(Error::invalid(path, reason));
         }
@@ -82,7 +82,7 @@ impl StoredColumns {
                 Some(known) if known.from_rows => {
                     let (old, new) = (known.field.data_type(), field.data_type());
                     let both = common_type(old, new).ok_or_else(|| {
-                        let (name, other) = (field.name(), known.file.display());
+                        let (name, other) = (field.name(), shown(&known.file));
                         Error::invalid(path, format!("column {name:?} is {new} here, but {old} in {other}"))
                     })?;
                     known.field.set_data_type(both);

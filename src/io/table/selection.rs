@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::io::format::{content_extension, is_gzip};
 use crate::io::listing::{self, Found, Listing, Selection};
+use crate::io::store::shown;
 use crate::io::{Error, Format, Result, manifest};
 
 pub(in crate::io) struct Tables {
@@ -79,7 +80,7 @@ impl Selection for Tables {
         if format != *first_format {
             let reason = format!(
                 "this is {format}, but {} is {first_format}. Choose one kind with a glob or with --format.",
-                first.display()
+                shown(first)
             );
             return Err(Error::invalid(path, reason));
         }

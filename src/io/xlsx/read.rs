@@ -10,6 +10,7 @@ use calamine::{DataRef, ExcelDateTime, Reader, SheetType, SheetVisible, Xlsx, Xl
 use chrono::NaiveTime;
 
 use crate::io::listing::{InputFile, spooling};
+use crate::io::store::shown;
 use crate::io::{Error, MAX_COLUMNS, Result};
 
 /// The rows that Excel allows.
@@ -59,7 +60,7 @@ pub(super) fn as_csv(file: &InputFile, sheet: Option<&str>, out: &File) -> Resul
     lines.end_line().and_then(|()| lines.out.flush()).map_err(spooling)?;
     let is_choice = sheet.is_none() && names.len() > 1;
     Ok(is_choice.then(|| {
-        format!("{}: read the sheet {name:?}. --sheet chooses among {}.", file.path.display(), names.join(", "))
+        format!("{}: read the sheet {name:?}. --sheet chooses among {}.", shown(&file.path), names.join(", "))
     }))
 }
 
