@@ -29,10 +29,15 @@ class Writers(Base):
         """
         rows = None if row_group_size in (None, -1) else _arguments.whole("row_group_size", row_group_size or 0, 1)
         how = {"compression": compression or "none", "row_group_size": rows}
-        return self._write(path, "parquet", overwrite, partition_by=_arguments.names(partition_cols), **how)
+        return self._write(path, "parquet", overwrite, partition_cols, **how)
 
     def write_csv(
-        self, path: Path, *, name_function: Callable[[int], str] | None = None, overwrite: bool = False
+        self,
+        path: Path,
+        *,
+        name_function: Callable[[int], str] | None = None,
+        partition_cols: Names | None = None,
+        overwrite: bool = False,
     ) -> Stats:
         """Writes one file if `path` ends in `.csv`, and otherwise a folder of parts.
 
@@ -40,19 +45,19 @@ class Writers(Base):
         what `name_function` makes of that number.
         """
         if name_function is None:
-            return self._write(path, "csv", overwrite)
+            return self._write(path, "csv", overwrite, partition_cols)
         if "*" not in _arguments.path(path):
             raise ValueError('name_function needs a * in the path, as in "out/*.csv"')
         names = [str(name_function(number)) for number in range(self._copy().num_blocks())]
-        return self._write(path, "csv", overwrite, file_names=names)
+        return self._write(path, "csv", overwrite, partition_cols, file_names=names)
 
-    def write_json(self, path: Path, *, overwrite: bool = False) -> Stats:
+    def write_json(self, path: Path, *, partition_cols: Names | None = None, overwrite: bool = False) -> Stats:
         """Writes JSON Lines: one file if `path` ends in `.jsonl`, and otherwise a folder of parts."""
-        return self._write(path, "json_lines", overwrite)
+        return self._write(path, "json_lines", overwrite, partition_cols)
 
-    def write_arrow(self, path: Path, *, overwrite: bool = False) -> Stats:
+    def write_arrow(self, path: Path, *, partition_cols: Names | None = None, overwrite: bool = False) -> Stats:
         """Writes Arrow IPC: one file if `path` ends in `.arrow`, and otherwise a folder of parts."""
-        return self._write(path, "arrow", overwrite)
+        return self._write(path, "arrow", overwrite, partition_cols)
 
     def write_excel(self, path: Path, *, overwrite: bool = False) -> Stats:
         """Writes an `.xlsx` workbook, in which no cell is a formula."""
@@ -87,6 +92,8 @@ class Writers(Base):
         }
         return Stats._from_engine(self._call("write_iceberg", [table, how], overwrite=overwrite))
 
-    def _write(self, path: Path, format: str, overwrite: bool, **how: Any) -> Stats:
-        arguments = [_arguments.path(path), {"format": format, **how}]
+    def _write(
+        self, path: Path, format: str, overwrite: bool, partition_cols: Names | None = None, **how: Any
+    ) -> Stats:
+        arguments = [_arguments.path(path), {"format": format, "partition_by": _arguments.names(partition_cols), **how}]
         return Stats._from_engine(self._call("write", arguments, overwrite=overwrite))

@@ -25,6 +25,10 @@ pub(crate) fn prepare(dataset: Option<Dataset>, arguments: &Arguments<'_, '_>) -
         ("size_bytes", Some(rows)) => as_json(move |options| rows.size_bytes(options)),
         ("num_partitions", Some(rows)) => as_json(move |options| rows.num_partitions(options)),
         ("explain", Some(rows)) => as_json(move |options| rows.explain(options)),
+        ("write", Some(rows)) => {
+            let (target, how): (String, _) = arguments.parse()?;
+            as_json(move |options| rows.write_with(&target, &how, options))
+        }
         ("search", Some(rows)) => {
             let query = arguments.parse()?;
             sending(Message::Dataset, move |options| rows.search(&query, options))

@@ -8,6 +8,7 @@ mod gpu;
 mod input;
 mod output;
 mod published;
+mod release;
 mod resume;
 mod sandbox;
 mod sql;

@@ -85,3 +85,37 @@ fn an_output_is_replaced_only_when_asked_and_an_input_never() {
     sandbox.forebay(&classify("in.csv", &["-o", "out.csv", "--overwrite"])).exits(0);
     assert_eq!(labels_in(&sandbox, "out.csv").len(), 1);
 }
+
+#[test]
+fn a_name_may_be_as_long_as_the_file_system_allows() {
+    let sandbox = sandbox_with_table(1);
+    let output = "n".repeat(251) + ".csv";
+    sandbox.forebay(&classify("in.csv", &["-o", &output])).exits(0);
+    assert_eq!(sandbox.list(""), ["a.jpg", "in.csv", &output]);
+}
+
+#[test]
+fn an_earlier_output_that_the_glob_matches_is_named_as_the_cause() {
+    for (input, output) in [("*.csv", "out.csv"), ("*", "out/"), ("**/*.csv", "out/*.csv")] {
+        let sandbox = sandbox_with_table(1);
+        let job = classify(input, &["-o", output, "--overwrite"]);
+        sandbox.forebay(&job).exits(0);
+        sandbox.forebay(&job).exits(1).says(&format!("{output}: it is an input of this job, since {input} matches it"));
+    }
+}
+
+#[test]
+fn flags_choose_the_format_and_the_partitions() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.jpg", photo(1));
+    sandbox.write("in.csv", "photo,year\na.jpg,1971\na.jpg,1970\n");
+    sandbox.forebay(&classify("in.csv", &["-o", "out/", "--partition-by", "year", "--output-format", "csv"])).exits(0);
+    assert_eq!(sandbox.list("out"), ["_forebay.json", "year=1970", "year=1971"]);
+    let part = sandbox.read(&format!("out/year=1970/{}", sandbox.list("out/year=1970")[0]));
+    assert!(part.starts_with("photo,label,"), "{part}");
+    let piped = sandbox.forebay(&classify("out", &["--prefix", "new_", "--output-format", "jsonl"])).exits(0).stdout;
+    let years = piped.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap()["year"].clone());
+    assert_eq!(Vec::from_iter(years), [1970, 1971]);
+    sandbox.forebay(&classify("in.csv", &["-o", "x/", "--partition-by", "yaer"])).exits(1).says("yaer");
+    sandbox.forebay(&classify("in.csv", &["-o", "x.parquet", "--compression", "zip"])).exits(2).says("zstd");
+}

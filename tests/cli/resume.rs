@@ -220,3 +220,32 @@ fn a_job_with_no_output_file_runs_without_a_cache_folder() {
     sandbox.write(".cache", "a file is in the way");
     assert_eq!(column(&photo_job(&sandbox, &["--spill-dir", "spill"]).exits(0).stdout, "path").len(), 2);
 }
+
+#[test]
+fn a_journal_in_the_cache_is_removed_a_month_after_its_last_answer() {
+    const JOURNALS: &str = ".cache/forebay/journals";
+    let sandbox = Sandbox::new();
+    add_photos(&sandbox, 0..2);
+    let cut_off = |flags: &[&str]| {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let job = [&["classify", "photos", "-m", tiny_classifier()], flags].concat();
+        Outcome::from(sandbox.command(&job).stdout(writer).output().unwrap()).exits(0);
+        sandbox.list(JOURNALS)
+    };
+    let age = |journal: &str, days: u64| {
+        let folder = format!("{JOURNALS}/{journal}");
+        for name in sandbox.list(&folder).into_iter().chain([String::new()]) {
+            let then = SystemTime::now() - Duration::from_secs(days * 24 * 3600);
+            File::open(sandbox.path(&folder).join(name)).unwrap().set_modified(then).unwrap();
+        }
+    };
+    let first = cut_off(&[]).remove(0);
+    age(&first, 29);
+    assert_eq!(cut_off(&["--top-k", "2"]).len(), 2);
+    age(&first, 31);
+    assert!(cut_off(&[]).contains(&first), "its own job resumes from it");
+    age(&first, 31);
+    let left = cut_off(&["--top-k", "2"]);
+    assert!(left.len() == 1 && left[0] != first, "{left:?}");
+}

@@ -14,6 +14,7 @@ use super::number::{self, Mark, Shape};
 use super::{Reading, Rules, TextReason, is_null_word, parse_bool, plain};
 use crate::io::error::quote;
 use crate::io::listing::InputFile;
+use crate::io::store::shown;
 use crate::io::{ColumnType, Error, Result};
 
 // The ways of reading a cell. A column keeps those that fit every cell so far.
@@ -52,7 +53,7 @@ struct Sample {
 
 impl fmt::Display for Sample {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}, line {} holds {}", self.place.0.path.display(), self.place.1, self.quoted)
+        write!(f, "{}, line {} holds {}", shown(&self.place.0.path), self.place.1, self.quoted)
     }
 }
 

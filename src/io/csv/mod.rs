@@ -30,6 +30,7 @@ use super::cells::{Evidence, Mark, Rules, settle_marks};
 use super::chunks::{CHUNK_BYTES, Chunk, TextFile};
 use super::listing::{InputFile, Listing};
 use super::parallel::map_in_order;
+use super::store::shown;
 use super::table::{Names, Reader, Survey, each_file};
 use super::{CsvOptions, Error, Result};
 
@@ -148,7 +149,7 @@ fn examine(steps: impl Iterator<Item = Result<Step>>, rules: &Arc<Rules>) -> Res
                 let findings = so_far.take().unwrap_or_else(|| Findings::none(&layout, rules));
                 table.add_file(&file, &layout, findings, rules)?;
             }
-            ((file, None, None), _) => table.note(format!("{} is empty", file.path.display())),
+            ((file, None, None), _) => table.note(format!("{} is empty", shown(&file.path))),
         }
     }
     Ok(table)
@@ -170,7 +171,7 @@ impl TableFindings {
             return Err(error);
         }
         if layout.has_title {
-            let (path, line) = (file.path.display(), layout.first_line);
+            let (path, line) = (shown(&file.path), layout.first_line);
             self.note(format!("{path}: the table starts at line {line}; the lines above it were taken for a title"));
         }
         let marks = settle_marks(&mut findings.columns, layout.delimiter, rules);

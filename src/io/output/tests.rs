@@ -9,7 +9,7 @@ use rand::prelude::*;
 use super::*;
 use crate::io::testing::{Contents, Folder, array, assert_refused, open, rows_of};
 
-const TARGETS: [&str; 5] = ["out.csv", "out.jsonl", "out.parquet", "out.arrow", "out/"];
+const TARGETS: [&str; 7] = ["out.csv", "out.csv.gz", "out.jsonl", "out.parquet", "out.arrow", "out.xlsx", "out/"];
 
 fn numbers(values: std::ops::Range<i64>) -> RecordBatch {
     rows_of([("n", array(Int64Array::from_iter_values(values)))])
@@ -329,6 +329,44 @@ fn a_job_that_was_taken_for_dead_cannot_commit() {
     written(&folder, "out/", true, 5..6).commit().unwrap();
     assert_refused(slow.commit(), &["cannot write"]);
     assert_eq!(read(&folder, "out"), "5");
+}
+
+#[test]
+fn numbered_files_that_were_half_replaced_are_refused_until_the_job_is_run_again() {
+    let (folder, pattern) = (Folder::new(), "out/n-*.csv");
+    written(&folder, pattern, false, 0..3).commit().unwrap();
+    assert_eq!(folder.names("out")[1..], ["n-000000.csv", "n-000001.csv", "n-000002.csv"]);
+    // A folder in the way of its second file stops the commit after the first.
+    let writer = written(&folder, pattern, true, 5..7);
+    fs::remove_file(folder.path("out/n-000001.csv")).unwrap();
+    fs::create_dir(folder.path("out/n-000001.csv")).unwrap();
+    assert_refused(writer.commit(), &["cannot write"]);
+    fs::remove_dir(folder.path("out/n-000001.csv")).unwrap();
+    for input in ["out", pattern] {
+        assert_refused(open(&folder.path(input)), &["Run that job again"]);
+    }
+    written(&folder, pattern, false, 5..7).commit().unwrap();
+    assert_eq!((read(&folder, pattern), folder.names("out").len()), ("5 6".into(), 3));
+}
+
+#[test]
+fn options_that_do_not_suit_the_output_are_refused() {
+    let folder = Folder::new();
+    for (target, how, reason) in [
+        ("out.csv", r#"{"compression": "zstd"}"#, "are for Parquet"),
+        ("out.parquet", r#"{"row_group_size": 0}"#, "at least 1"),
+        ("out.parquet.gz", "{}", "only CSV and JSON Lines"),
+        ("out.csv", r#"{"format": "parquet"}"#, "its name says CSV"),
+        ("out/", r#"{"format": "xlsx"}"#, "a workbook is one file"),
+        ("out/*.csv", r#"{"partition_by": ["n"]}"#, "writes a folder"),
+        ("out/*-*.csv", "{}", "only one *"),
+        ("out/*.csv", r#"{"file_names": ["a", "a"]}"#, "a name of its own"),
+        ("out/*.csv", r#"{"file_names": ["../a"]}"#, "with no /"),
+    ] {
+        let how = serde_json::from_str(how).unwrap();
+        assert_refused(Output::prepare_with(&folder.path(target), &how, false, &|_| false), &[reason]);
+    }
+    assert_eq!(folder.names(""), [""; 0]);
 }
 
 #[test]
