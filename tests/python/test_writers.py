@@ -53,7 +53,7 @@ def test_the_partitions_of_other_tools_become_columns(tmp_path, format):
 def test_each_partition_gets_a_named_file_and_a_rerun_leaves_none_of_the_last(tmp_path):
     (tmp_path / "out").mkdir()
     (tmp_path / "out/day-mine.csv").write_text("mine")
-    names = lambda: sorted(path.name for path in (tmp_path / "out").glob("[!.]*"))  # noqa: E731
+    names = lambda: sorted(path.name for path in (tmp_path / "out").glob("[!.]*"))
     fb.from_pandas(ROWS).repartition(3).write_csv(tmp_path / "out/day-*.csv", name_function="xyz".__getitem__)
     assert names() == ["day-mine.csv", "day-x.csv", "day-y.csv", "day-z.csv"]
     assert_same(pd.concat(pd.read_csv(tmp_path / f"out/day-{name}.csv") for name in "xyz"), ROWS)

@@ -42,7 +42,7 @@ pub enum Failure {
 }
 
 /// The version of the photo at `path`, without reading it.
-fn version(path: &str) -> Result<Version, Failure> {
+pub fn version(path: &str) -> Result<Version, Failure> {
     let metadata = inspect(path)?;
     let modified_nanos = i128::from(metadata.mtime()) * 1_000_000_000 + i128::from(metadata.mtime_nsec());
     Ok(Version { size: metadata.len(), modified_nanos })

@@ -21,7 +21,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use object_store::ObjectStore;
 use object_store::path::Path as Key;
 
 pub use self::aws::aws_credentials;
@@ -122,20 +121,8 @@ pub(crate) fn absolute(location: &Path) -> io::Result<PathBuf> {
 }
 
 /// The name of `url` within its bucket.
-pub fn key(url: &str) -> Result<Key> {
-    key_of(url.as_ref()).map_err(|cause| Error::invalid(url, cause.to_string()))
-}
-
 fn key_of(url: &Path) -> io::Result<Key> {
     Key::parse(Address::of(url)?.key).map_err(|cause| io::Error::new(io::ErrorKind::InvalidInput, cause))
-}
-
-/// The bucket of `url`, for use from any tokio runtime.
-pub async fn object_store(url: &str, properties: &Properties) -> Result<Arc<dyn ObjectStore>> {
-    let (path, properties) = (PathBuf::from(url), properties.clone());
-    let connected =
-        run(async move { Ok(Bucket::connect(&path, &properties).await?.signed().await as Arc<dyn ObjectStore>) });
-    connected.await.map_err(Error::reading(url.as_ref()))
 }
 
 /// All of a small file at a path or URL. It blocks.
@@ -243,6 +230,7 @@ mod tests {
 
     #[test]
     fn a_key_is_literal() {
+        let key = |url: &str| key_of(url.as_ref());
         assert_eq!(key("s3://bucket/set [1]/a #1 100%20?.jpg").unwrap().as_ref(), "set [1]/a #1 100%20?.jpg");
         assert_eq!(key("abfss://box@account.dfs.core.windows.net/a/b").unwrap().as_ref(), "a/b");
         assert_refused(key("s3:///a"), &["not the name of a bucket"]);
