@@ -37,13 +37,15 @@ pub(super) struct JobFlags {
 /// Where the rows go, and what the job may use.
 #[derive(clap::Args)]
 pub(super) struct RunFlags {
-    /// A .parquet, .csv, .jsonl or .arrow file, or a folder of Parquet parts if it ends in /. Without it, a
-    /// terminal gets a table and a pipe gets CSV
+    /// A .parquet, .csv, .jsonl, .arrow or .xlsx file, or a folder of parts if it ends in /, as a path or an s3, gs or
+    /// az URL. Without it, a terminal gets a table and a pipe gets CSV
     #[arg(short, long, value_name = "OUT", help_heading = OUTPUT)]
     output: Option<String>,
     /// Replace OUT if it exists
     #[arg(long, help_heading = OUTPUT)]
     overwrite: bool,
+    #[command(flatten)]
+    write: WriteFlags,
     /// Write the run's figures to this file, as JSON
     #[arg(long, value_name = "FILE", help_heading = OUTPUT)]
     stats: Option<PathBuf>,

@@ -50,6 +50,9 @@ pub(super) struct TableFlags {
     /// Add the column path, with the file that each row came from
     #[arg(long)]
     include_paths: bool,
+    /// The sheet to read from a workbook [default: the first]
+    #[arg(long, value_name = "NAME")]
+    sheet: Option<String>,
 }
 
 impl TableFlags {
@@ -72,6 +75,7 @@ impl TableFlags {
             day_first: either(self.day_first, self.month_first),
             null_values: self.null_values,
             include_paths: self.include_paths,
+            sheet: self.sheet,
         };
         (self.format, csv)
     }

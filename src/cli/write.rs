@@ -24,8 +24,9 @@ pub(super) struct WriteFlags {
 }
 
 impl WriteFlags {
-    pub(super) fn options(self) -> WriteOptions {
-        let Self { output_format: format, partition_by, compression, row_group_size } = self;
+    pub(super) fn options(&self) -> WriteOptions {
+        let Self { output_format: format, compression, row_group_size, .. } = *self;
+        let partition_by = self.partition_by.clone();
         WriteOptions { format, partition_by, compression, row_group_size, ..WriteOptions::default() }
     }
 }

@@ -38,6 +38,8 @@ pub struct CsvOptions {
     pub null_values: Vec<String>,
     /// Adds the column `path`, with the file that each row came from.
     pub include_paths: bool,
+    /// The name of the sheet to read from a workbook. By default, the first that is visible.
+    pub sheet: Option<String>,
 }
 
 /// A journal in the cache is named after this text, so a new option shows only where it is set.
@@ -57,6 +59,9 @@ impl fmt::Debug for CsvOptions {
             .field("null_values", &self.null_values);
         if self.include_paths {
             shown.field("include_paths", &true);
+        }
+        if let Some(sheet) = &self.sheet {
+            shown.field("sheet", sheet);
         }
         shown.finish()
     }

@@ -24,7 +24,7 @@ use crate::{Error, Result};
 
 const MODELS: [&str; 3] = ["classify", "embed", "generate"];
 
-const READERS: [(&str, Format); 7] = [
+const READERS: [(&str, Format); 8] = [
     ("read_csv", Format::Csv),
     ("read_csv_auto", Format::Csv),
     ("read_parquet", Format::Parquet),
@@ -32,6 +32,7 @@ const READERS: [(&str, Format); 7] = [
     ("read_json_auto", Format::JsonLines),
     ("read_ndjson", Format::JsonLines),
     ("read_arrow", Format::Arrow),
+    ("read_xlsx", Format::Xlsx),
 ];
 
 pub(super) fn calls_a_model(statement: &Statement) -> bool {
@@ -79,7 +80,7 @@ impl Relations {
         let reader = READERS.iter().find(|(reader, _)| *reader == function);
         if reader.is_none() && function != "read_images" {
             return self.by_datafusion(name, Some(arguments), context).map(Frame::new).map_err(|error| {
-                let known = "read_csv, read_parquet, read_json, read_arrow, read_images, classify, embed, generate, \
+                let known = "read_csv, read_parquet, read_json, read_arrow, read_xlsx, read_images, classify, embed, generate, \
                              range and generate_series";
                 Error::Invalid(format!("cannot read FROM {text}(…): {error}. The functions are {known}."))
             });

@@ -74,6 +74,9 @@ impl Table {
     ) -> Result<(Listing, Self)> {
         options.check()?;
         let (mut listing, format) = Tables::list(inputs, format)?;
+        if options.sheet.is_some() && format != Format::Xlsx {
+            return Err(Error::Option(format!("--sheet is for Excel workbooks, and the input is {format}")));
+        }
         listing.substitute(store::is_web, |file, copy| store::download(&file.path, copy))?;
         // The files that a condition rules out are not read, so their rows would never be checked against a sample.
         let may_sample = depth == Depth::Sample && !listing.has_partitions;
@@ -143,7 +146,7 @@ impl Table {
                 }
                 None if includes_paths && field.name() == PATH => {
                     Ok(Arc::new(StringArray::new_repeated(&*file.path.to_string_lossy(), rows.num_rows())) as ArrayRef)
-}
+                }
                 None if partitioned.iter().any(|known| known.name() == field.name()) => {
                     hive::column(&file, field, rows.num_rows())
                 }

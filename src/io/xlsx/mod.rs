@@ -13,7 +13,7 @@ pub(super) fn survey(listing: &mut Listing, options: &CsvOptions) -> Result<(Sur
     let mut note = None;
     listing.substitute(
         |_| true,
-        |file, copy| read::as_csv(file, None, copy).map(|choice| note = note.take().or(choice)),
+        |file, copy| read::as_csv(file, options.sheet.as_deref(), copy).map(|choice| note = note.take().or(choice)),
     )?;
     let as_written = CsvOptions { delimiter: Some(','), decimal: Some('.'), encoding: None, ..options.clone() };
     let (mut survey, reader) = csv::survey(listing, &as_written)?;
