@@ -30,6 +30,14 @@ pub enum Error {
     /// A table operation failed.
     #[error("{}", .0.find_root().message())]
     Query(DataFusionError),
+    /// A user's function failed, or gave an answer that does not fit.
+    #[error("{name}: {source}")]
+    Function {
+        /// The function's name.
+        name: String,
+        /// Its own error, or what was wrong with its answer.
+        source: crate::Fault,
+    },
     /// More rows failed than the job allows.
     #[error("{0}")]
     TooManyFailures(String),

@@ -38,6 +38,7 @@ pub use dataset::{
     Progress, Resample, Resources, Rolling, RunOptions, Search, SortKey, Sql, Statistic, Stats, Value, Window, col,
     lit,
 };
+pub use dataset::{Fault, Gives, Map, Workers};
 pub use engine::{MaxErrors, StageStats};
 pub use error::{Error, Result};
 pub use forebay_models::{BackendKind, DeviceChoice, Download, Precision, Simd};

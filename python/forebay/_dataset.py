@@ -9,6 +9,7 @@ from forebay import _hints
 from forebay._column import Column
 from forebay._display import Display
 from forebay._expr import Expr, lit
+from forebay._functions import Functions
 from forebay._groups import Statistics
 from forebay._models import Models
 from forebay._results import Results
@@ -16,7 +17,7 @@ from forebay._tables import Tables
 from forebay._write import Writers
 
 
-class Dataset(Tables, Statistics, Models, Results, Writers, Display):
+class Dataset(Tables, Functions, Statistics, Models, Results, Writers, Display):
     """Rows that are yet to be computed: a source, and the steps to apply to it.
 
     Readers such as `read_csv` make one. Each step returns a new dataset and reads nothing. Writing it, taking its rows
@@ -44,6 +45,7 @@ class Dataset(Tables, Statistics, Models, Results, Writers, Display):
 
     def __setitem__(self, name: str, value: Any) -> None:
         """Sets a column of this dataset to an expression or a constant. Datasets made from it earlier are unchanged."""
+        value = value._as_column() if isinstance(value, Dataset) else value
         self._become(self.with_column(name, value if isinstance(value, Expr) else lit(value)))
 
     def __delitem__(self, name: str) -> None:

@@ -6,7 +6,7 @@ On the way back, `like` is the table that a function was given. Columns that onl
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import pyarrow as pa
 
@@ -16,7 +16,7 @@ from forebay._images import IMAGE, LazyDict
 if TYPE_CHECKING:
     import pandas as pd
 
-Table = pa.Table | pa.RecordBatch
+Table: TypeAlias = pa.Table | pa.RecordBatch
 
 
 def to_batch(table: Table, batch_format: str | None) -> Any:

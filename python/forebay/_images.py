@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 IMAGE = pa.struct([("path", pa.string()), ("bytes", pa.large_binary())])
-IMAGE_SQL = "named_struct('path', arrow_cast(path, 'Utf8'), 'bytes', arrow_cast(NULL, 'LargeBinary'))"
 
 # For each live array that was decoded: its photo, and its shape and checksum at the time.
 _origins: dict[int, tuple[Encoded, tuple[tuple[int, ...], int]]] = {}

@@ -43,6 +43,10 @@ class TableOptions(TypedDict, total=False):
     """The seed of that order."""
 
 
+# In the shape of `_images.IMAGE`.
+_IMAGE = "named_struct('path', arrow_cast(path, 'Utf8'), 'bytes', arrow_cast(NULL, 'LargeBinary'))"
+
+
 def read_images(
     paths: Paths, *, include_paths: bool = True, shuffle: Shuffle = None, seed: int | None = None
 ) -> Dataset:
@@ -51,6 +55,7 @@ def read_images(
     `class` is the name of the folder that holds the file. `shuffle="files"` gives a random order.
     """
     photos = _shuffled(Dataset(Plan("read", {"images": {"inputs": _arguments.paths(paths)}})), shuffle, seed)
+    photos = photos.with_column("image", _IMAGE)
     return photos if include_paths else photos.drop_columns("path")
 
 

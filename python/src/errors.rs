@@ -4,13 +4,20 @@ use forebay::{Error, io};
 use pyo3::prelude::*;
 
 pub(crate) fn exception(py: Python<'_>, error: Error) -> PyErr {
+    if let Error::Function { source, .. } = &error
+        && let Some(raised) = source.downcast_ref::<PyErr>()
+    {
+        return raised.clone_ref(py);
+    }
     let class = match &error {
         Error::Io(io::Error::Read { cause, .. }) if cause.kind() == std::io::ErrorKind::NotFound => "NotFoundError",
         Error::Io(io::Error::Read { .. } | io::Error::Write { .. })
         | Error::Journal { .. }
         | Error::Spill { .. }
         | Error::Stats { .. } => "StorageError",
-        Error::Invalid(_) | Error::Io(_) | Error::Prompt(_) | Error::Query(_) => "InvalidError",
+        Error::Invalid(_) | Error::Io(_) | Error::Prompt(_) | Error::Query(_) | Error::Function { .. } => {
+            "InvalidError"
+        }
         Error::Model(_) => "ModelError",
         _ => "Error",
     };

@@ -5,7 +5,9 @@
 
 mod actions;
 mod errors;
+mod function;
 mod job;
+mod photos;
 mod steps;
 mod values;
 mod watch;
@@ -36,6 +38,8 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<steps::PyDataset>()?;
     module.add_function(wrap_pyfunction!(command, module)?)?;
     module.add_function(wrap_pyfunction!(job::resources, module)?)?;
+    module.add_function(wrap_pyfunction!(photos::decode_photo, module)?)?;
+    module.add_function(wrap_pyfunction!(photos::encode_photo, module)?)?;
     module.add_function(wrap_pyfunction!(steps::step, module)?)?;
     module.add_function(wrap_pyfunction!(values::parse, module)?)?;
     module.add_function(wrap_pyfunction!(values::read_json_schema, module)?)?;

@@ -6,7 +6,9 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyType;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
+use crate::function::Mapping;
 use crate::values::Arguments;
 
 type Names = Vec<String>;
@@ -34,8 +36,17 @@ impl PyDataset {
 
 /// A model that may look at the column `image`.
 #[derive(Deserialize)]
-struct OnPhotos<T> {
-    task: T,
+struct OnPhotos {
+    task: serde_json::Value,
+    keep_image: bool,
+}
+
+impl OnPhotos {
+    fn apply<T: DeserializeOwned>(self, input: Dataset, step: fn(Dataset, T) -> Dataset) -> PyResult<Dataset> {
+        let names_column = ["image_column", "text_column"].iter().any(|name| self.task.get(name).is_some());
+        let task = serde_json::from_value(self.task).map_err(|error| PyValueError::new_err(error.to_string()))?;
+        Ok(if names_column { step(input, task) } else { step(input, task).on_image(self.keep_image) })
+    }
 }
 
 #[pyfunction]
@@ -98,8 +109,10 @@ pub(crate) fn step(
         "describe" => input()?.describe(),
         "corr" => input()?.corr(),
 
-        "classify" => input()?.classify(arguments.parse::<OnPhotos<_>>()?.task),
-        "embed" => input()?.embed(arguments.parse::<OnPhotos<_>>()?.task),
+        "map" => arguments.parse::<Mapping>()?.apply(input()?, payload)?,
+
+        "classify" => arguments.parse::<OnPhotos>()?.apply(input()?, Dataset::classify)?,
+        "embed" => arguments.parse::<OnPhotos>()?.apply(input()?, Dataset::embed)?,
         "generate" => input()?.generate(arguments.parse()?),
         _ => return Err(PyValueError::new_err(format!("there is no step {call:?}"))),
     }))

@@ -15,7 +15,7 @@ use datafusion::execution::SendableRecordBatchStream;
 use futures::StreamExt;
 
 use super::plan::Plan;
-use super::{Progress, RunOptions, Stats, classes, journal_folder, system};
+use super::{Cancel, Progress, RunOptions, Stats, classes, journal_folder, system};
 use crate::engine::{Clock, Meter, Settings, Stage, journal, lock};
 use crate::io::Output;
 use crate::tasks::Loading;
@@ -38,6 +38,15 @@ pub(super) struct Job {
     next_report: Instant,
 }
 
+/// What a job must know of one that was started to feed it.
+#[derive(Clone)]
+pub(super) struct Earlier {
+    journal: PathBuf,
+    /// The figures of loading its models, and of those before them.
+    stats: Stats,
+    started: Instant,
+}
+
 impl Job {
     pub(super) fn start(mut plan: Plan, output: Option<&Path>, options: &RunOptions) -> Result<Self> {
         if let Some(path) = &options.stats {
@@ -45,7 +54,8 @@ impl Job {
             Stats::check_target(path, options.overwrite, |path| plan.reads(path) || is_output(path))?;
         }
         let journal = journal_folder::choose(&plan, output, options)?;
-        let mut stats = Stats { skipped_files: plan.skipped_files(), ..Stats::default() };
+        let before = plan.earlier.last().map(|earlier| earlier.stats.clone()).unwrap_or_default();
+        let mut stats = Stats { skipped_files: plan.skipped_files(), ..before };
 
         let cores = system::cores();
         let loading_started = Instant::now();
@@ -70,8 +80,9 @@ impl Job {
             pools.push(loaded.pool);
         }
         plan.pin_models()?;
-        let started = Instant::now();
-        stats.load_seconds = (started - loading_started).as_secs_f64();
+        let loading = loading_started.elapsed();
+        stats.load_seconds += loading.as_secs_f64();
+        let started = plan.earlier.last().map_or_else(Instant::now, |earlier| earlier.started + loading);
 
         for (operator, pool) in plan.operators.iter().zip(pools) {
             let (folder, temporary) = (journal.clone(), options.temporary_folder());
@@ -113,8 +124,14 @@ impl Job {
         self.finish()
     }
 
+    /// Makes this a job whose rows go to another, which will finish for both. From now on only `cancel` stops it.
+    pub(super) fn feed_another(&mut self, cancel: Cancel) -> Earlier {
+        self.options.cancel = cancel;
+        Earlier { journal: self.journal.clone(), stats: self.stats.clone(), started: self.started }
+    }
+
     /// Time between calls is booked as the write stage's work.
-    fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+    pub(super) fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
         self.clock.worked();
         loop {
             if Instant::now() >= self.next_report {
@@ -147,12 +164,13 @@ impl Job {
         self.clock.worked();
         let stats = Stats { peak_memory_bytes: system::peak_memory(), ..self.stats() };
         let Self { stream, plan, options, journal, .. } = self;
-        let subset = plan.subset;
+        let earlier = plan.earlier.iter().map(|earlier| (earlier.journal.clone(), None));
+        let journals = Vec::from_iter(earlier.chain([(journal, plan.subset)]));
         drop((stream, plan));
         // The output is committed, so the job has succeeded even if its journal cannot be removed.
         if stats.failed_rows == 0
             && options.journal.is_none()
-            && let Err(error) = journal::remove(&journal, subset)
+            && let Err(error) = journals.iter().try_for_each(|(folder, subset)| journal::remove(folder, *subset))
         {
             options.tell(Progress::Note(&error.to_string()));
         }
@@ -164,12 +182,16 @@ impl Job {
     }
 
     fn stats(&self) -> Stats {
-        let meters = || self.plan.operators.iter().map(|operator| &*operator.meter);
+        let meters = || self.plan.meters.iter().map(|meter| &**meter);
         let sum = |counter: fn(&Meter) -> &AtomicU64| meters().map(|meter| counter(meter).load(Relaxed)).sum();
-        // What a later model calls reading is the model before it.
-        let stages = meters().enumerate().flat_map(|(index, meter)| meter.stages().into_iter().skip(index.min(1)));
+        // What a later model calls reading is the model or function before it.
+        let stages = meters().enumerate().flat_map(|(index, meter)| {
+            meter.stages().into_iter().skip(usize::from(index > 0 && !meter.is_of_function))
+        });
         Stats {
-            rows: meters().next().map_or(self.stats.written_rows, |meter| meter.rows.load(Relaxed)),
+            rows: meters()
+                .find(|meter| !meter.is_of_function)
+                .map_or(self.stats.written_rows, |meter| meter.rows.load(Relaxed)),
             failed_rows: sum(|meter| &meter.failed),
             reused_rows: sum(|meter| &meter.reused),
             cut_off_rows: sum(|meter| &meter.cut_off),

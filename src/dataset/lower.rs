@@ -5,11 +5,13 @@ use std::sync::{Arc, Mutex};
 use datafusion::catalog::TableProvider;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Extension, LogicalPlan};
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::frame::Frame;
 use super::inference::{InferenceNode, Operator};
-use super::{Dataset, Progress, RunOptions};
-use crate::engine::lock;
+use super::job::Earlier;
+use super::{Dataset, Progress, RunOptions, session};
+use crate::engine::{Meter, lock};
 use crate::io::{Depth, KEY, PARTITION, Scan, Source};
 use crate::tasks::Model;
 use crate::{Error, Result};
@@ -28,6 +30,8 @@ pub(super) struct Wants {
 pub(super) struct Lowering {
     pub(super) session: SessionState,
     pub(super) options: RunOptions,
+    /// The same for each run of this dataset from this folder.
+    pub(super) id: u128,
     pub(super) found: Arc<Mutex<Found>>,
     /// Whether types may be taken from the first rows, for a [trial](super::trial).
     pub(super) depth: Depth,
@@ -42,9 +46,20 @@ pub(super) struct Found {
     pub(super) lengths: Vec<(Arc<dyn TableProvider>, u64)>,
     /// The models, each after those that feed it.
     pub(super) operators: Vec<Arc<Operator>>,
+    /// The counters of every model and function, in the same order.
+    pub(super) meters: Vec<Arc<Meter>>,
+    /// The jobs that are running already, because a function's columns had to be found.
+    pub(super) earlier: Vec<Earlier>,
+    /// The small tables that their models have loaded.
+    pub(super) side_tables: Vec<Scan>,
 }
 
 impl Lowering {
+    pub(super) fn new(dataset: &Dataset, options: &RunOptions, depth: Depth, found: Arc<Mutex<Found>>) -> Result<Self> {
+        let id = xxh3_128(format!("{:?} {dataset:?}", std::env::current_dir().ok()).as_bytes());
+        Ok(Self { session: session::session(options)?, options: options.clone(), id, found, depth })
+    }
+
     /// The dataset's rows, with their hidden columns.
     pub(super) fn dataset(&self, dataset: &Dataset, wants: Wants) -> Result<Frame> {
         let from = |first: usize| {
@@ -77,7 +92,9 @@ impl Lowering {
     }
 
     pub(super) fn scan(&self, source: Source, wants: Wants) -> Result<Frame> {
-        let scan = self.open(source, if wants.small_batches { Depth::Whole } else { self.depth })?;
+        // A trial that failed would run the models and functions twice.
+        let is_costly = wants.small_batches || !lock(&self.found).meters.is_empty();
+        let scan = self.open(source, if is_costly { Depth::Whole } else { self.depth })?;
         let frame = self.table(scan.table(self.batch_bytes(wants)), scan.rows())?;
         Ok(Frame { partitions: Some(if frame.has(PARTITION) { scan.files() as usize } else { 1 }), ..frame })
     }
@@ -108,6 +125,7 @@ impl Lowering {
         let frame = if needs_key { frame.scrambled_numbers(KEY, 0)? } else { frame };
         let operator = Arc::new(Operator::new(model, frame.schema())?);
         lock(&self.found).operators.push(Arc::clone(&operator));
+        lock(&self.found).meters.push(Arc::clone(&operator.meter));
         let node = Arc::new(InferenceNode::new(operator, frame.plan)?);
         Ok(Frame { plan: LogicalPlan::Extension(Extension { node }), ..frame })
     }

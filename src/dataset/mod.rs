@@ -34,6 +34,7 @@ mod system;
 #[cfg(test)]
 mod tests;
 mod trial;
+mod user;
 mod write;
 
 use std::sync::Arc;
@@ -51,6 +52,7 @@ pub use self::options::{Cancel, Observer, Progress, Resources, RunOptions};
 pub use self::sql::Sql;
 pub use self::stats::Stats;
 use self::step::Step;
+pub use self::user::{Fault, Gives, Map, Workers};
 use crate::io::{CsvOptions, Format, Source};
 use crate::tasks::{Classify, Embed, Generate, Model};
 

@@ -16,16 +16,17 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, displayable, execute_stream};
 use futures::StreamExt;
 use tokio::runtime::{Builder, Handle, Runtime};
-use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::frame::Frame;
 use super::inference::{InferenceNode, Operator};
 use super::input::Input;
+use super::job::Earlier;
 use super::lower::{Found, Lowering, Wants, open};
 use super::physical::on_all_cores;
 use super::stage::StageNode;
 use super::{Dataset, Progress, RunOptions, session, trial};
-use crate::engine::lock;
+use crate::engine::{Meter, lock};
 use crate::io::{Depth, Scan, Source};
 use crate::tasks::Provenance;
 use crate::{Error, Result};
@@ -37,6 +38,9 @@ pub(super) struct Plan {
     pub(super) operators: Vec<Arc<Operator>>,
     /// The bytes that each of them may have in flight.
     pub(super) memory_per_model: usize,
+    /// The counters of its models and functions, and of those of the earlier jobs.
+    pub(super) meters: Vec<Arc<Meter>>,
+    pub(super) earlier: Vec<Earlier>,
     /// The same for each run of this dataset from this folder.
     pub(super) id: u128,
     /// A hash of the steps that leave rows out, if there are any.
@@ -108,19 +112,45 @@ impl Plan {
         found: &Arc<Mutex<Found>>,
     ) -> Result<Self> {
         options.tell(Progress::Checking);
-        let lowering =
-            Lowering { session: session::session(options)?, options: options.clone(), found: Arc::clone(found), depth };
+        let lowering = Lowering::new(dataset, options, depth, Arc::clone(found))?;
         let frame = end(lowering.dataset(dataset, wants)?)?;
-        let Found { sources, scans, lengths, operators } = lock(found).clone();
-        if !operators.is_empty() {
+        let found = lock(found).clone();
+        if !found.operators.is_empty() {
             lowering.refuse_trial()?;
         }
+        let narrowing = Vec::from_iter(dataset.steps.iter().filter(|step| step.narrows()));
+        let subset = match &dataset.source {
+            Input::Sql(sql) => Some(xxh3_64(format!("{sql:?} {narrowing:?}").as_bytes())),
+            _ => (!narrowing.is_empty()).then(|| xxh3_64(format!("{narrowing:?}").as_bytes())),
+        };
+        Self::of(&frame, &lowering, found, subset)
+    }
+
+    /// The plan of a frame's rows, for a job that runs before the lowering has ended. It takes the frame's models.
+    pub(super) fn apart(frame: &Frame, lowering: &Lowering) -> Result<Self> {
+        let mut operators = Vec::new();
+        frame.plan.apply_with_subqueries(|plan| {
+            operators.extend(extension::<InferenceNode>(plan).map(|node| Arc::clone(&node.operator)));
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        operators.reverse();
+        lock(&lowering.found).operators.retain(|other| !operators.iter().any(|taken| Arc::ptr_eq(taken, other)));
+        let found = Found { operators, ..lock(&lowering.found).clone() };
+        let plan = Self::of(frame, lowering, found, None)?;
+        lock(&lowering.found).side_tables.extend(plan.side_tables.iter().flatten().cloned());
+        Ok(plan)
+    }
+
+    fn of(frame: &Frame, lowering: &Lowering, found: Found, subset: Option<u64>) -> Result<Self> {
+        let Found { sources, mut scans, lengths, operators, meters, earlier, side_tables } = found;
+        let options = &lowering.options;
+        scans.extend(side_tables);
         let side_tables = operators
             .iter()
             .map(|operator| operator.model.side_table().map(|table| open(table, Depth::Whole, options)));
         let side_tables = side_tables.map(Option::transpose).collect::<Result<_>>()?;
 
-        let (mut session, memory) = (lowering.session, options.memory());
+        let (mut session, memory) = (lowering.session.clone(), options.memory());
         let inputs = scans.iter().map(Scan::schema).chain(lengths.iter().map(|(table, _)| table.schema()));
         session::fit_batches(&mut session, memory, inputs);
         let runtime = Builder::new_multi_thread().worker_threads(2).enable_all().build().map_err(Error::Thread)?;
@@ -128,16 +158,14 @@ impl Plan {
         let physical = runtime.block_on(session.query_planner().create_physical_plan(&logical, &session))?;
 
         let table_memory = if logical.exists(|plan| Ok(holds_rows(plan)))? { memory / 2 } else { 0 };
-        let narrowing = Vec::from_iter(dataset.steps.iter().filter(|step| step.narrows()));
         Ok(Self {
-            subset: match &dataset.source {
-                Input::Sql(sql) => Some(xxh3_64(format!("{sql:?} {narrowing:?}").as_bytes())),
-                _ => (!narrowing.is_empty()).then(|| xxh3_64(format!("{narrowing:?}").as_bytes())),
-            },
+            subset,
             memory_per_model: (memory - memory / 16 - table_memory) / operators.len().max(1),
             partitions: frame.partitions,
             operators,
-            id: xxh3_128(format!("{:?} {dataset:?}", std::env::current_dir().ok()).as_bytes()),
+            meters,
+            earlier,
+            id: lowering.id,
             sources,
             scans,
             side_tables,
@@ -159,7 +187,7 @@ impl Plan {
 
     /// Once the models are loaded, records in each new column of embeddings which state of its model makes it.
     pub(super) fn pin_models(&mut self) -> Result<()> {
-        if !self.operators.is_empty() {
+        if self.meters.iter().any(|meter| !meter.is_of_function) {
             self.schema = Arc::new(Provenance::pin_all(&self.schema)?);
         }
         Ok(())
@@ -194,6 +222,10 @@ impl Plan {
         most
     }
 
+    pub(super) fn most_rows_out(&self) -> Option<u64> {
+        self.rows(&self.logical, false)
+    }
+
     /// The rows that a plan of one count would count, if that is known without reading them.
     pub(super) fn known_count(&self) -> Option<u64> {
         let mut chain = std::iter::successors(Some(&self.logical), |plan| plan.inputs().first().copied());
@@ -219,7 +251,7 @@ impl Plan {
             LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) | LogicalPlan::Union(_) => (below(), None),
             _ if extension::<InferenceNode>(plan).is_some() => (below(), None),
             _ if extension::<StageNode>(plan).is_some_and(|node| node.stage.row_for_row()) => (below(), None),
-            _ => (None, None),
+            _ => (extension::<StageNode>(plan).and_then(|node| node.stage.most_rows()).filter(|_| !exact), None),
         };
         rows.into_iter().chain(fetch.filter(|_| rows.is_some() || !exact).map(|rows| rows as u64)).min()
     }

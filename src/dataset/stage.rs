@@ -35,6 +35,11 @@ pub(super) trait Stage: Debug + Send + Sync + 'static {
     fn row_for_row(&self) -> bool {
         false
     }
+
+    /// An upper bound on its rows, if it makes them from nothing and knows one.
+    fn most_rows(&self) -> Option<u64> {
+        None
+    }
 }
 
 impl Frame {

@@ -8,6 +8,7 @@ use super::embeddings::Nearest;
 use super::frame::Frame;
 use super::lower::{Lowering, Wants};
 use super::ops::{Aggregate, Aggregation, Join, Melt, Partitioning, Resample, Rolling, SortKey};
+use super::user::{MapStep, OnImage};
 use super::{Dataset, Expr};
 use crate::tasks::{Classify, Embed, Generate, Model};
 use crate::{Error, Result};
@@ -41,6 +42,9 @@ pub(super) enum Step {
     Embed(Arc<Embed>),
     Generate(Arc<Generate>),
     Nearest(Nearest),
+    OnImage(Box<OnImage>),
+    #[serde(skip)]
+    Map(Arc<MapStep>),
     #[serde(skip)]
     Infer(Arc<dyn Model>),
 }
@@ -52,6 +56,7 @@ impl Step {
             Self::Classify(task) => Some(task.clone()),
             Self::Embed(task) => Some(task.clone()),
             Self::Generate(task) => Some(task.clone()),
+            Self::OnImage(on_image) => on_image.step.model(),
             Self::Infer(model) => Some(Arc::clone(model)),
             _ => None,
         }
@@ -59,12 +64,15 @@ impl Step {
 
     /// Whether the step's result depends on where partitions begin.
     pub(super) fn sees_partitions(&self) -> bool {
-        matches!(self, Self::Partition(_))
+        matches!(self, Self::Partition(_)) || matches!(self, Self::Map(step) if step.sees_partitions())
     }
 
     /// Whether the step can keep rows from a model.
     pub(super) fn narrows(&self) -> bool {
-        matches!(self, Self::Filter(_) | Self::Limit(_) | Self::Tail(_) | Self::Distinct(_) | Self::Partition(_))
+        matches!(
+            self,
+            Self::Filter(_) | Self::Limit(_) | Self::Tail(_) | Self::Distinct(_) | Self::Partition(_) | Self::Map(_)
+        )
     }
 
     /// What rows that were `sorted` are sorted by after the step. `is_number` tells whether a column may be numeric.
@@ -104,6 +112,7 @@ impl Step {
             }
             Self::Sort(_) | Self::Filter(_) | Self::Limit(_) | Self::Tail(_) | Self::Distinct(_) => sorted,
             Self::Repartition(_) | Self::Partition(_) => sorted,
+            Self::Map(step) => up_to(sorted, &|name| step.may_unsort(name)),
             _ if self.model().is_some() => sorted,
             _ => Vec::new(),
         }
@@ -134,6 +143,8 @@ impl Step {
             Self::Resample(periods, aggregates) => frame.resample(periods, aggregates, sorted),
             Self::Rolling(window, aggregates) => frame.rolling(window, aggregates, sorted),
             Self::Cumsum(names) => frame.cumsum(names),
+            Self::OnImage(on_image) => on_image.lower(frame, sorted, lowering, wants),
+            Self::Map(step) => step.lower(frame, lowering),
             _ => lowering.infer(frame, self.model().ok_or_else(|| Error::bug(format!("{self:?} has no lowering")))?),
         }
     }

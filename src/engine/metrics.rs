@@ -86,9 +86,10 @@ impl Clock {
     }
 }
 
-/// The counters of one model's pool.
+/// The counters of one model's pool, or of one function.
 #[derive(Debug, Default)]
 pub(crate) struct Meter {
+    pub(crate) is_of_function: bool,
     /// Finished rows, the failed and the reused among them.
     pub(crate) rows: AtomicU64,
     pub(crate) failed: AtomicU64,
@@ -99,7 +100,11 @@ pub(crate) struct Meter {
 }
 
 impl Meter {
-    pub(super) fn add_stage(&self, name: &str, threads: usize) -> Arc<Stage> {
+    pub(crate) fn of_function() -> Self {
+        Self { is_of_function: true, ..Self::default() }
+    }
+
+    pub(crate) fn add_stage(&self, name: &str, threads: usize) -> Arc<Stage> {
         let stage = Stage::new(name, threads);
         lock(&self.stages).push(Arc::clone(&stage));
         stage

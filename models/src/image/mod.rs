@@ -16,8 +16,9 @@ mod tests;
 use std::panic::catch_unwind;
 
 use forebay_kernels::ImageSpec;
+use image::{DynamicImage, RgbImage};
 
-use self::geometry::Geometry;
+use self::geometry::{Centring, Filter, Geometry, Resize, Size};
 pub use self::offload::{Offload, Offloaded, Photo};
 use crate::{BadRow, ModelFiles, Result};
 
@@ -79,9 +80,22 @@ impl Preprocessor {
 
     /// Decodes, resizes and crops one image file.
     pub fn prepare(&self, encoded: &[u8], fidelity: Fidelity) -> Result<Pixels, BadRow> {
-        // A damaged file that trips a decoder's assertion must cost one row, not the job.
-        let picture = catch_unwind(|| decode::decode(encoded, &self.geometry, fidelity))
-            .unwrap_or_else(|_| Err(BadRow("the image is damaged".into())))?;
-        Ok(resize::resize(&picture, &self.geometry))
+        Ok(resize::resize(&decode_guarded(encoded, &self.geometry, fidelity)?, &self.geometry))
     }
+}
+
+/// Every pixel of an image file, upright and flattened on white.
+pub fn upright(encoded: &[u8]) -> Result<RgbImage, BadRow> {
+    let size = Size::square(1);
+    let whole = Geometry { resize: Resize::To(size), crop: size, centring: Centring::Floor, filter: Filter::Bilinear };
+    let picture = decode_guarded(encoded, &whole, Fidelity::Exact)?;
+    let mut image = DynamicImage::from(picture.rgb);
+    image.apply_orientation(picture.orientation);
+    Ok(image.into_rgb8())
+}
+
+/// A damaged file that trips a decoder's assertion must cost one row, not the job.
+fn decode_guarded(encoded: &[u8], geometry: &Geometry, fidelity: Fidelity) -> Result<decode::Picture, BadRow> {
+    catch_unwind(|| decode::decode(encoded, geometry, fidelity))
+        .unwrap_or_else(|_| Err(BadRow("the image is damaged".into())))
 }

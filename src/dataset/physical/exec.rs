@@ -40,6 +40,11 @@ impl Context {
         Self { task: Arc::new(task), ..self.clone() }
     }
 
+    /// Whether the operator's consumer has gone.
+    pub(in crate::dataset) fn is_abandoned(&self) -> bool {
+        self.consumer.has_changed().is_err()
+    }
+
     /// Starts a plan of one partition.
     pub(in crate::dataset) fn read(&self, plan: &Arc<dyn ExecutionPlan>) -> Result<Rows> {
         let mut stream = plan.execute(0, Arc::clone(&self.task))?;
