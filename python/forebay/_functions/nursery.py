@@ -91,6 +91,6 @@ def _serve(channel: socket.socket) -> None:
             try:
                 call = call or calls.build(recipe)
                 reply, failed = wire.pack(call(wire.unpack(request))), False
-            except BaseException as error:
+            except BaseException as error:  # noqa: BLE001
                 reply, failed = wire.pack_failure(error), True
             wire.send(channel, reply, failed=failed)
