@@ -5,6 +5,7 @@ A worker is started when a batch finds none idle, and all of them end with the s
 
 from __future__ import annotations
 
+import atexit
 import collections
 import contextlib
 import math
@@ -68,6 +69,13 @@ def _forget_nurseries() -> None:
     _lock = threading.Lock()
     while _nurseries:
         _nurseries.popitem()[1].control.close()
+
+
+@atexit.register
+def _end_nurseries() -> None:
+    for nursery in list(_nurseries.values()):
+        nursery.control.close()
+        nursery.process.wait()
 
 
 os.register_at_fork(after_in_child=_forget_nurseries)
