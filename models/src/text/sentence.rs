@@ -13,6 +13,8 @@ use crate::{BadRow, Error, ModelFiles, Result};
 const BYTES_PER_TOKEN: usize = 8;
 /// Tokens this far before the end of an excerpt are those of the whole text.
 const MARGIN_TOKENS: usize = 128;
+/// An excerpt goes on for up to this many bytes to end its word, all of which can sway a Unigram model's first piece.
+const LONGEST_WORD: usize = 1 << 16;
 
 /// The input of an embedding model.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -81,7 +83,8 @@ impl SentenceTokenizer {
         let needed = self.room + MARGIN_TOKENS;
         let mut bytes = needed * BYTES_PER_TOKEN;
         let mut own = loop {
-            let excerpt = &text[..text.floor_char_boundary(bytes)];
+            let word_end = text.bytes().skip(bytes).take(LONGEST_WORD).take_while(|byte| !byte.is_ascii_whitespace());
+            let excerpt = &text[..text.floor_char_boundary(bytes + word_end.count())];
             let own = self.plain(excerpt).map_err(|error| BadRow(format!("the text cannot be tokenized: {error}")))?;
             if own.len() >= needed || excerpt.len() == text.len() {
                 break own;

@@ -8,7 +8,7 @@ use forebay_models::{
 use forebay_shim::{SMALL, Shim};
 use proptest::prelude::*;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::classify::stored_pixels;
 use crate::cuda::on_gpu;
@@ -202,6 +202,24 @@ fn a_long_text_gives_the_first_tokens_of_the_whole() {
         let found = embedder.tokenizer().encode(&text).unwrap().ids;
         prop_assert_eq!(&found[1..found.len() - 1], &own.get_ids()[..own.len().min(34)]);
     });
+}
+
+#[test]
+fn a_long_word_is_split_into_pieces_as_a_whole() {
+    let copy = edited("xlm-roberta", "config_sentence_transformers.json", json!({"default_prompt_name": null}));
+    let mut file: Value = in_folder(copy.path()).json("tokenizer.json").unwrap();
+    // A word of an odd length starts with its one short piece.
+    *file["model"]["vocab"].as_array_mut().unwrap().last_mut().unwrap() = json!(["aa", -0.5]);
+    fs::write(copy.path().join("tokenizer.json"), file.to_string()).unwrap();
+    let whole = tokenizers::Tokenizer::from_file(copy.path().join("tokenizer.json")).unwrap();
+    let embedder = TextEmbedder::load(&in_folder(copy.path()), &tuned()).unwrap();
+    let starts = [3000, 3001].map(|letters| {
+        let text = "a".repeat(letters);
+        let found = embedder.tokenizer().encode(&text).unwrap().ids;
+        assert_eq!(found[1..35], whole.encode_fast(text, false).unwrap().get_ids()[..34]);
+        found
+    });
+    assert_ne!(starts[0], starts[1]);
 }
 
 #[test]
