@@ -29,6 +29,7 @@ pub mod engine;
 mod error;
 pub mod io;
 pub mod prompt;
+mod report;
 mod tasks;
 
 pub use arrow;
@@ -42,5 +43,8 @@ pub use dataset::{Fault, Gives, Map, Workers};
 pub use engine::{MaxErrors, StageStats};
 pub use error::{Error, Result};
 pub use forebay_models::{BackendKind, DeviceChoice, Download, Precision, Simd};
-pub use io::{ColumnType, Compression, CsvOptions, Format, Source, WriteOptions};
+pub use io::{
+    ColumnType, Compression, CsvOptions, Format, IcebergField, IcebergTable, IcebergWrite, Source, WriteOptions,
+};
+pub use report::{ClassScores, Report, ReportOptions};
 pub use tasks::{Classify, Embed, Generate, Loaded, Loading, Model, ModelOptions, pull, pull_with};

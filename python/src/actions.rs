@@ -37,6 +37,20 @@ pub(crate) fn prepare(dataset: Option<Dataset>, arguments: &Arguments<'_, '_>) -
             let (folder, how): (String, _) = arguments.parse()?;
             as_json(move |options| rows.fit(&how, &folder, options))
         }
+        ("write_iceberg", Some(rows)) => {
+            let (table, write) = arguments.parse()?;
+            as_json(move |options| rows.write_iceberg(&table, &write, options))
+        }
+        ("report", Some(rows)) => {
+            let (target, what): (Option<String>, _) = arguments.parse()?;
+            as_json(move |options| {
+                let report = match &target {
+                    Some(target) => rows.write_report(target, &what, options)?,
+                    None => rows.report(&what, options)?,
+                };
+                Ok(json!([&report, &report.html]))
+            })
+        }
         ("pull", None) => {
             let model = arguments.parse()?;
             as_json(move |options| forebay::pull_with(model, options))

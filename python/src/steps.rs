@@ -70,6 +70,7 @@ pub(crate) fn step(
             let bind = |sql: Sql, name| input().map(|table| sql.bind(name, table));
             Dataset::sql(names.into_iter().try_fold(Sql::new(query), bind)?)
         }
+        "read_iceberg" => Dataset::read_iceberg(arguments.parse()?),
         "materialized" | "search" => payload.cast::<PyDataset>()?.get().0.clone(),
 
         "select" => input()?.select(arguments.parse::<Names>()?),

@@ -8,6 +8,7 @@ mod embed;
 mod fit;
 mod generate;
 mod job;
+mod page;
 mod pull;
 mod report;
 mod search;
@@ -57,6 +58,7 @@ enum Command {
     Fit(fit::Arguments),
     Generate(generate::Arguments),
     Sql(sql::Arguments),
+    Report(page::Arguments),
     Pull(pull::Arguments),
     Bench(bench::Arguments),
 }
@@ -73,6 +75,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Fit(arguments) => arguments.run(&reporter, &signals),
         Command::Generate(arguments) => arguments.run(&reporter, &signals),
         Command::Sql(arguments) => arguments.run(&reporter, &signals),
+        Command::Report(arguments) => arguments.run(&reporter, &signals),
         Command::Pull(arguments) => arguments.run(&reporter),
         Command::Bench(arguments) => arguments.run(&reporter, &signals),
     };

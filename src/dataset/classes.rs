@@ -9,7 +9,6 @@ use arrow::compute::cast;
 use arrow::datatypes::DataType;
 
 use super::{Dataset, RunOptions};
-use crate::io::Source;
 use crate::{Error, Result};
 
 const COLUMN: &str = "class";
@@ -17,7 +16,7 @@ const COLUMN: &str = "class";
 const MOST_CLASSES: usize = 30_000;
 
 /// The distinct classes, sorted.
-pub(super) fn of(sources: &[Source], options: &RunOptions) -> Result<Vec<String>> {
+pub(super) fn of(sources: &[Dataset], options: &RunOptions) -> Result<Vec<String>> {
     let refuse = |found: &str| {
         let advice = "List the labels, as in --labels beagle,pug";
         Error::Invalid(format!(
@@ -25,7 +24,7 @@ pub(super) fn of(sources: &[Source], options: &RunOptions) -> Result<Vec<String>
         ))
     };
     let (options, mut classes) = (options.aside(), BTreeSet::new());
-    for dataset in sources.iter().cloned().map(Dataset::read) {
+    for dataset in sources.iter().cloned() {
         if dataset.schema()?.column_with_name(COLUMN).is_none() {
             continue;
         }

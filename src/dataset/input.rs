@@ -10,13 +10,14 @@ use super::lower::{Lowering, Wants};
 use super::memory::Memory;
 use super::{SortKey, Sql};
 use crate::Result;
-use crate::io::Source;
+use crate::io::{IcebergTable, Source};
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Input {
     Memory(Memory),
     Sql(Arc<Sql>),
+    Iceberg(IcebergTable),
     #[serde(untagged)]
     Files(Source),
 }
@@ -26,6 +27,7 @@ impl Input {
         match self {
             Self::Memory(memory) => memory.lower(lowering, wants),
             Self::Sql(sql) => sql.lower(lowering, wants),
+            Self::Iceberg(table) => lowering.iceberg(table.clone(), wants),
             Self::Files(source) => lowering.scan(source.clone(), wants),
         }
     }
@@ -42,6 +44,7 @@ impl fmt::Debug for Input {
         match self {
             Self::Memory(memory) => memory.fmt(f),
             Self::Sql(sql) => sql.fmt(f),
+            Self::Iceberg(table) => table.fmt(f),
             Self::Files(source) => source.fmt(f),
         }
     }

@@ -63,7 +63,7 @@ impl Job {
         for (index, operator) in plan.operators.iter().enumerate() {
             options.tell(Progress::Loading);
             let (operator, side_table, audience) = (Arc::clone(operator), plan.side_table(index)?, options.clone());
-            let sources = plan.sources.clone();
+            let sources = plan.inputs();
             let loaded = options.cancel.race(move || {
                 let on_download = &|download| audience.tell(Progress::Downloading(&download));
                 operator.model.load(Loading {
@@ -114,13 +114,23 @@ impl Job {
         })
     }
 
-    pub(super) fn write(mut self, output: Output) -> Result<Stats> {
-        let mut writer = output.writer(self.plan.schema())?;
+    pub(super) fn write(self, output: Output) -> Result<Stats> {
+        let writer = output.writer(self.plan.schema())?;
+        self.drain(writer, |writer, batch| writer.write(batch), |writer| writer.commit())
+    }
+
+    /// Gives every batch to `sink`, and then commits it.
+    pub(super) fn drain<S, E: Into<Error>>(
+        mut self,
+        mut sink: S,
+        write: impl Fn(&mut S, &RecordBatch) -> Result<(), E>,
+        commit: impl FnOnce(S) -> Result<(), E>,
+    ) -> Result<Stats> {
         while let Some(batch) = self.next_batch()? {
-            writer.write(&batch)?;
+            write(&mut sink, &batch).map_err(Into::into)?;
         }
         self.options.tell(Progress::Finishing);
-        writer.commit()?;
+        commit(sink).map_err(Into::into)?;
         self.finish()
     }
 

@@ -12,6 +12,7 @@ use super::inference::{InferenceNode, Operator};
 use super::job::Earlier;
 use super::{Dataset, Progress, RunOptions, session};
 use crate::engine::{Meter, lock};
+use crate::io::iceberg::IcebergScan;
 use crate::io::{Depth, KEY, PARTITION, Scan, Source};
 use crate::tasks::Model;
 use crate::{Error, Result};
@@ -42,6 +43,7 @@ pub(super) struct Lowering {
 pub(super) struct Found {
     pub(super) sources: Vec<Source>,
     pub(super) scans: Vec<Scan>,
+    pub(super) iceberg: Vec<IcebergScan>,
     /// The tables whose rows are counted already.
     pub(super) lengths: Vec<(Arc<dyn TableProvider>, u64)>,
     /// The models, each after those that feed it.
@@ -92,6 +94,9 @@ impl Lowering {
     }
 
     pub(super) fn scan(&self, source: Source, wants: Wants) -> Result<Frame> {
+        if let Some(table) = super::iceberg::addressed(&source)? {
+            return self.iceberg(table, wants);
+        }
         // A trial that failed would run the models and functions twice.
         let is_costly = wants.small_batches || !lock(&self.found).meters.is_empty();
         let scan = self.open(source, if is_costly { Depth::Whole } else { self.depth })?;

@@ -27,6 +27,7 @@ use super::physical::on_all_cores;
 use super::stage::StageNode;
 use super::{Dataset, Progress, RunOptions, session, trial};
 use crate::engine::{Meter, lock};
+use crate::io::iceberg::IcebergScan;
 use crate::io::{Depth, Scan, Source};
 use crate::tasks::Provenance;
 use crate::{Error, Result};
@@ -49,6 +50,7 @@ pub(super) struct Plan {
     pub(super) sources: Vec<Source>,
     /// The same files, once checked.
     pub(super) scans: Vec<Scan>,
+    iceberg: Vec<IcebergScan>,
     /// For each model, the small table that it loads whole.
     side_tables: Vec<Option<Scan>>,
     lengths: Vec<(Arc<dyn TableProvider>, u64)>,
@@ -142,7 +144,7 @@ impl Plan {
     }
 
     fn of(frame: &Frame, lowering: &Lowering, found: Found, subset: Option<u64>) -> Result<Self> {
-        let Found { sources, mut scans, lengths, operators, meters, earlier, side_tables } = found;
+        let Found { sources, mut scans, iceberg, lengths, operators, meters, earlier, side_tables } = found;
         let options = &lowering.options;
         scans.extend(side_tables);
         let side_tables = operators
@@ -168,6 +170,7 @@ impl Plan {
             id: lowering.id,
             sources,
             scans,
+            iceberg,
             side_tables,
             lengths,
             logical,
@@ -196,6 +199,13 @@ impl Plan {
     /// Whether writing to `path` would change something that the job reads.
     pub(super) fn reads(&self, path: &Path) -> bool {
         self.side_tables.iter().flatten().chain(&self.scans).any(|scan| scan.reads(path))
+            || self.iceberg.iter().any(|table| table.reads(path))
+    }
+
+    /// All of each input that is not in memory.
+    pub(super) fn inputs(&self) -> Vec<Dataset> {
+        let tables = self.iceberg.iter().map(|table| Dataset::read_iceberg((*table.source).clone()));
+        self.sources.iter().cloned().map(Dataset::read).chain(tables).collect()
     }
 
     pub(super) fn skipped_files(&self) -> u64 {

@@ -4,13 +4,14 @@ use std::io::Read;
 use std::path::Path;
 use std::{fs, io};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::engine::StageStats;
 use crate::{Error, Result};
 
 /// What a run did. With several models, counts of rows that failed, were reused or were cut off are sums.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Stats {
     /// Rows that the first model finished, the failed and reused among them. With no model, rows written.

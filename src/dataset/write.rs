@@ -7,6 +7,7 @@ use super::lower::Wants;
 use super::plan::Plan;
 use super::{Dataset, RunOptions, SortKey, Stats};
 use crate::Result;
+use crate::io::iceberg::parse_address;
 use crate::io::{Output, PARTITION, WriteOptions};
 
 impl Dataset {
@@ -18,6 +19,9 @@ impl Dataset {
 
     /// The same, with a choice of format, compression and layout.
     pub fn write_with(&self, target: &str, how: &WriteOptions, options: &RunOptions) -> Result<Stats> {
+        if let Some((table, write)) = parse_address(target)? {
+            return self.write_iceberg(&table, &write.with(how)?, options);
+        }
         let by_partition = how.is_numbered(target)?;
         // An earlier output among the input would otherwise be reported as whatever is wrong with its columns.
         if let Input::Files(source) = &self.source {

@@ -5,18 +5,19 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::lock;
 
 /// Where one stage's time went, summed over its threads.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StageStats {
     /// `read`, `fetch`, `prepare`, the model's step such as `classify`, `collect` or `write`.
     pub name: String,
     /// How many threads run the stage. For `fetch`, how many requests can be made at once.
     pub threads: usize,
     /// Rows that it has finished. One that is reused or fails early does not reach the later stages of its model.
+    #[serde(default)]
     pub rows: u64,
     /// Time spent working.
     pub busy_seconds: f64,

@@ -15,6 +15,7 @@ mod csv;
 mod error;
 mod format;
 mod hive;
+pub(crate) mod iceberg;
 mod images;
 mod ipc;
 mod jsonl;
@@ -36,6 +37,7 @@ mod table;
 pub(crate) mod testing;
 mod xlsx;
 
+pub use self::iceberg::{IcebergField, IcebergTable, IcebergWrite};
 pub(crate) use cells::{TextReason, TimePattern};
 pub use error::{Error, Result};
 pub use format::Format;

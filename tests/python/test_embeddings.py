@@ -11,6 +11,7 @@ import pytest
 from PIL import Image
 from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import accuracy_score, precision_recall_fscore_support
 
 CHECKPOINTS = Path(__file__).parents[2] / "models/tests/checkpoints"
 
@@ -44,6 +45,12 @@ def test_fit_gives_scikit_learns_accuracy_and_probabilities(forebay, tmp_path):
     expected = regression(vectors, classes)(vectors)
     assert (labels["label"].astype(int) == expected.argmax(axis=1)).mean() > 0.99
     assert np.abs(labels["score"] - expected.max(axis=1)).mean() < 0.01
+
+    figures = json.loads(forebay("report", "labels.parquet", "--json").stdout)
+    assert (figures["failed_rows"], figures["accuracy"]) == (1, accuracy_score(labels["class"], labels["label"]))
+    scores = precision_recall_fscore_support(labels["class"], labels["label"], zero_division=0)
+    for name, values in zip(["precision", "recall", "f1", "support"], scores, strict=True):
+        assert [row[name] for row in figures["classes"]] == pytest.approx(values, abs=1e-12)
 
 
 @pytest.mark.parametrize("kind", [pa.list_(pa.float32()), pa.large_list(pa.float64())])

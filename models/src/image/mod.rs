@@ -57,6 +57,13 @@ impl Preprocessor {
         recipe::read(files)
     }
 
+    /// Gives the middle square of each picture, for people to look at.
+    pub fn thumbnails(side: u32) -> Self {
+        let (resize, crop) = (Resize::ShortSide(side), Size::square(side));
+        let geometry = Geometry { resize, crop, centring: Centring::Floor, filter: Filter::Bicubic };
+        Self { geometry, scale: [1.0; 3], shift: [0.0; 3] }
+    }
+
     /// The height and width of every result.
     pub fn size(&self) -> (usize, usize) {
         (self.geometry.crop.height as usize, self.geometry.crop.width as usize)

@@ -76,11 +76,16 @@ pub(in crate::io) struct Buckets(Arc<Mutex<HashMap<(Service, String), Bucket>>>)
 
 impl Buckets {
     pub(in crate::io) async fn of(&self, url: &Path) -> io::Result<Bucket> {
+        self.configured(url, &Properties::new()).await
+    }
+
+    /// The same, with settings that win over the environment. They must be the same in each call.
+    pub(in crate::io) async fn configured(&self, url: &Path, properties: &Properties) -> io::Result<Bucket> {
         let Address { service, host, .. } = Address::of(url)?;
         let (name, mut known) = ((service, host.to_owned()), self.0.lock().await);
         if !known.contains_key(&name) {
-            let url = url.to_owned();
-            known.insert(name.clone(), run(async move { Bucket::connect(&url, &Properties::new()).await }).await?);
+            let (url, properties) = (url.to_owned(), properties.clone());
+            known.insert(name.clone(), run(async move { Bucket::connect(&url, &properties).await }).await?);
         }
         Ok(known[&name].clone())
     }
@@ -311,7 +316,7 @@ impl Object {
         self.tail = Some((range.start, run(self.clone().get(range)).map(Result::ok).boxed().shared()));
     }
 
-    pub(super) async fn get(self, range: Range<u64>) -> io::Result<Bytes> {
+    pub(in crate::io) async fn get(self, range: Range<u64>) -> io::Result<Bytes> {
         if range.is_empty() {
             return Ok(Bytes::new());
         }

@@ -88,7 +88,7 @@ pub fn is_url(location: impl AsRef<Path>) -> bool {
     split_scheme(location.as_ref()).is_some()
 }
 
-pub(super) fn is_web(location: &Path) -> bool {
+pub(crate) fn is_web(location: &Path) -> bool {
     split_scheme(location)
         .is_some_and(|(scheme, _)| ["http", "https"].iter().any(|web| scheme.eq_ignore_ascii_case(web)))
 }

@@ -1,0 +1,290 @@
+//! One snapshot of a table, as a DataFusion table that opens only the files which its filters may match.
+//!
+//! Rows come in a fixed order: by commit, then by file name, then by position. A few files are decoded at once, each a
+//! few batches ahead, and each holds the wanted columns of one row group. Dropping the stream stops them.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef, UInt64Type};
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::error::{DataFusionError, Result as PlanResult};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::stream::{RecordBatchReceiverStream, RecordBatchStreamAdapter};
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use futures::{StreamExt, TryStreamExt, future, stream};
+use iceberg::arrow::{ArrowReader, schema_to_arrow_schema};
+use iceberg::expr::Predicate;
+use iceberg::io::FileIO;
+use iceberg::metadata_columns::{RESERVED_COL_NAME_FILE, RESERVED_COL_NAME_POS};
+use iceberg::scan::FileScanTask;
+use iceberg::spec::{
+    DataFileFormat, ManifestContentType, ManifestFile, ManifestList, NestedFieldRef, SchemaRef as TableSchema,
+    Snapshot, TableMetadata,
+};
+use iceberg::table::Table;
+use iceberg::{Result, Runtime, TableIdent};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use super::{IcebergTable, catalog, columns, failed, filter, invalid, records, runtime, storage};
+use crate::io::source::MAX_BATCH_ROWS;
+use crate::io::{self, KEY, table};
+
+const FILES_AT_ONCE: usize = 3;
+const BATCHES_AHEAD: usize = 4;
+
+/// A table that has been found, held at one snapshot.
+#[derive(Clone)]
+pub(crate) struct IcebergScan {
+    pub(crate) source: Arc<IcebergTable>,
+    metadata: Arc<TableMetadata>,
+    io: FileIO,
+    /// `None` if nothing has been written yet.
+    snapshot: Option<i64>,
+    /// Their number, if the manifest list gives it.
+    pub(crate) rows: Option<u64>,
+    columns: TableSchema,
+    /// The columns, then [`KEY`].
+    schema: SchemaRef,
+    batch_bytes: usize,
+}
+
+impl fmt::Debug for IcebergScan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.source)
+    }
+}
+
+impl IcebergScan {
+    /// Asks the catalog for the table. It blocks.
+    pub(crate) fn open(source: &IcebergTable) -> io::Result<Self> {
+        runtime().and_then(|runtime| runtime.block_on(Self::load(source))).map_err(failed(source))
+    }
+
+    pub(crate) fn in_batches_of(self, batch_bytes: usize) -> Self {
+        Self { batch_bytes, ..self }
+    }
+
+    async fn load(source: &IcebergTable) -> Result<Self> {
+        let version = catalog::load(source).await?;
+        let (metadata, snapshot) = match (source.snapshot_id, version.metadata.current_snapshot()) {
+            (None, Some(current)) => with_current_schema(&version.metadata, current)?,
+            (id, _) => (version.metadata, id),
+        };
+        let find = |id| metadata.snapshot_by_id(id).ok_or_else(|| invalid(format!("it has no snapshot {id}")));
+        let state = snapshot.map(find).transpose()?.map(Arc::as_ref);
+        let (columns, rows) = match state {
+            Some(state) => (state.schema(&metadata)?, count_rows(state, &metadata, &version.io).await?),
+            None => (Arc::clone(metadata.current_schema()), Some(0)),
+        };
+        columns::check_names(&columns)?;
+        let plain = |(field, column): (&Arc<Field>, &NestedFieldRef)| {
+            records::marked(Field::new(field.name(), field.data_type().clone(), true), column.id, state)
+        };
+        let stored = schema_to_arrow_schema(&columns)?;
+        let mut fields: Vec<_> = stored.fields().iter().zip(columns.as_struct().fields()).map(plain).collect();
+        fields.push(Field::new(KEY, DataType::UInt64, false));
+        let (source, schema) = (Arc::new(source.clone()), Arc::new(Schema::new(fields)));
+        Ok(Self { source, metadata, io: version.io, snapshot, rows, columns, schema, batch_bytes: 0 })
+    }
+
+    /// The table, on the runtime of the caller.
+    fn table(&self) -> Result<Table> {
+        let table = Table::builder().identifier(TableIdent::from_strs(["", &self.source.name])?).disable_cache();
+        table.metadata(Arc::clone(&self.metadata)).file_io(self.io.clone()).runtime(Runtime::try_current()?).build()
+    }
+
+    /// Whether `path` is the table's folder, lies in it or holds it.
+    pub(crate) fn reads(&self, path: &Path) -> bool {
+        let resolved = |path: &Path| {
+            let local = path.to_str().and_then(storage::local_path);
+            local.and_then(|path| Path::new(path).canonicalize().ok()).unwrap_or_else(|| path.into())
+        };
+        let (table, path) = (resolved(self.metadata.location().as_ref()), resolved(path));
+        path.starts_with(&table) || table.starts_with(&path)
+    }
+
+    /// The files that may hold rows for which all `filters` hold, in the order that they are read.
+    async fn files(&self, schema: &Schema, filters: &[Expr]) -> Result<Vec<FileScanTask>> {
+        let Some(snapshot) = self.snapshot else { return Ok(Vec::new()) };
+        // The iceberg crate matches a file's columns by position if it has just as many as are wanted, which mixes up
+        // those that were renamed and moved. With `_file` among the wanted, it always matches them by id.
+        let wanted = schema.fields().iter().map(|field| field.name().as_str());
+        let wanted = wanted.map(|name| if name == KEY { RESERVED_COL_NAME_POS } else { name });
+        let table = self.table()?;
+        let scan = table.scan().snapshot_id(snapshot).select(wanted.chain([RESERVED_COL_NAME_FILE]));
+        let predicates = filters.iter().filter_map(|condition| filter::predicate(condition, &self.columns));
+        let scan = scan.with_filter(predicates.fold(Predicate::AlwaysTrue, Predicate::and)).with_concurrency_limit(16);
+        let files = scan.build()?.plan_files().await?.and_then(|file| future::ready(readable(file)));
+        let mut files: Vec<_> = files.try_collect().await?;
+        files.sort_by(|a, b| {
+            a.data_sequence_number().cmp(&b.data_sequence_number()).then(a.data_file_path().cmp(b.data_file_path()))
+        });
+        Ok(files)
+    }
+
+    fn fault(&self) -> impl Fn(iceberg::Error) -> DataFusionError + use<> {
+        let name = Arc::clone(&self.source);
+        move |error| DataFusionError::External(failed(&name)(error).into())
+    }
+}
+
+/// `None` if there are delete files. The totals in a snapshot's summary are only advisory, so they are not used.
+async fn count_rows(snapshot: &Snapshot, table: &TableMetadata, io: &FileIO) -> Result<Option<u64>> {
+    let list = io.new_input(snapshot.manifest_list())?.read().await?;
+    let rows = |manifest: &ManifestFile| {
+        (manifest.content == ManifestContentType::Data)
+            .then_some(manifest.added_rows_count? + manifest.existing_rows_count?)
+    };
+    Ok(ManifestList::parse_with_version(&list, table.format_version())?.entries().iter().map(rows).sum())
+}
+
+/// The iceberg crate reads a snapshot with the columns that it was written with. Columns that have been added or
+/// renamed since then are seen through a copy of the snapshot, which exists only in memory.
+fn with_current_schema(table: &TableMetadata, current: &Snapshot) -> Result<(Arc<TableMetadata>, Option<i64>)> {
+    let copy = Snapshot::builder()
+        .with_snapshot_id(current.snapshot_id())
+        .with_sequence_number(current.sequence_number())
+        .with_timestamp_ms(table.last_updated_ms().max(current.timestamp_ms()))
+        .with_manifest_list(current.manifest_list())
+        .with_summary(current.summary().clone())
+        .with_schema_id(table.current_schema_id())
+        .with_row_range(table.next_row_id(), 0)
+        .build();
+    let builder = table.clone().into_builder(None).remove_snapshots(&[current.snapshot_id()]);
+    Ok((builder.set_branch_snapshot(copy, "main")?.build()?.metadata.into(), Some(current.snapshot_id())))
+}
+
+/// Refuses a file of another format. Where a file may lack a column that has a value all the same (the partition of
+/// an imported file, or a default), drops the filter on its rows, which would take the column for null.
+fn readable(file: FileScanTask) -> Result<FileScanTask> {
+    if file.data_file_format() != DataFileFormat::Parquet {
+        return Err(invalid(format!("only Parquet files can be read, and {} is not one", file.data_file_path())));
+    }
+    let has_defaults = file.schema().as_struct().fields().iter().any(|field| field.initial_default.is_some());
+    if file.name_mapping().is_none() && !has_defaults {
+        return Ok(file);
+    }
+    FileScanTask::builder()
+        .with_data_file_path(file.data_file_path().into())
+        .with_data_file_format(file.data_file_format())
+        .with_file_size_in_bytes(file.file_size_in_bytes())
+        .with_start(file.start())
+        .with_length(file.length())
+        .with_record_count(file.record_count())
+        .with_data_sequence_number(file.data_sequence_number())
+        .with_schema(file.schema_ref())
+        .with_project_field_ids(file.project_field_ids().into())
+        .with_deletes(file.deletes().into())
+        .with_partition(file.partition().cloned())
+        .with_partition_spec(file.partition_spec().cloned())
+        .with_name_mapping(file.name_mapping().cloned())
+        .with_case_sensitive(file.case_sensitive())
+        .build()
+}
+
+#[async_trait]
+impl TableProvider for IcebergScan {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> PlanResult<Vec<TableProviderFilterPushDown>> {
+        let support = |condition: &&Expr| match filter::predicate(condition, &self.columns) {
+            Some(_) => TableProviderFilterPushDown::Inexact,
+            None => TableProviderFilterPushDown::Unsupported,
+        };
+        Ok(filters.iter().map(support).collect())
+    }
+
+    async fn scan(
+        &self,
+        _: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> PlanResult<Arc<dyn ExecutionPlan>> {
+        let schema = match projection {
+            Some(columns) => Arc::new(self.schema.project(columns)?),
+            None => self.schema(),
+        };
+        let rows = Arc::new(Rows { scan: self.clone(), schema: Arc::clone(&schema), filters: filters.into() });
+        Ok(Arc::new(StreamingTableExec::try_new(schema, vec![rows], None, [], false, limit)?))
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Rows {
+    scan: IcebergScan,
+    schema: SchemaRef,
+    filters: Vec<Expr>,
+}
+
+impl PartitionStream for Rows {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let rows = self.clone();
+        let batches = stream::once(async move {
+            let files = rows.scan.files(&rows.schema, &rows.filters).await.map_err(rows.scan.fault())?;
+            // A file is taken to be a quarter of its size in memory.
+            let total = |size: fn(&FileScanTask) -> u64| files.iter().map(size).sum::<u64>().max(1);
+            let row_bytes =
+                4 * total(FileScanTask::file_size_in_bytes) / total(|file| file.record_count().unwrap_or(1));
+            let batch_rows = (rows.scan.batch_bytes / (row_bytes as usize + 8 * rows.schema.fields().len()).max(1))
+                .clamp(1, MAX_BATCH_ROWS);
+            let reader =
+                rows.scan.table().map_err(rows.scan.fault())?.reader_builder().with_data_file_concurrency_limit(1);
+            let reader = reader.with_batch_size(batch_rows).build();
+            let started = stream::iter(files).map(move |file| future::ready(rows.start(reader.clone(), file)));
+            Ok::<_, DataFusionError>(started.buffered(FILES_AT_ONCE).flatten())
+        });
+        Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), batches.try_flatten()))
+    }
+}
+
+impl Rows {
+    /// Decodes `file` on a task of its own.
+    fn start(&self, reader: ArrowReader, file: FileScanTask) -> SendableRecordBatchStream {
+        let mut stream = RecordBatchReceiverStream::builder(Arc::clone(&self.schema), BATCHES_AHEAD);
+        let (sender, schema, fault) = (stream.tx(), Arc::clone(&self.schema), self.scan.fault());
+        let seed = xxh3_64(file.data_file_path().rsplit('/').next().unwrap_or_default().as_bytes());
+        stream.spawn(async move {
+            let mut batches = reader.read(stream::iter([Ok(file)]).boxed()).map_err(&fault)?.stream();
+            while let Some(batch) = batches.next().await {
+                let batch = batch.and_then(|batch| keyed(&batch, &schema, seed)).map_err(&fault);
+                let failed = batch.is_err();
+                if sender.send(batch).await.is_err() || failed {
+                    break;
+                }
+            }
+            Ok(())
+        });
+        stream.build()
+    }
+}
+
+/// The columns of `schema`. A row's key comes from its file's name and its position, so no filter changes it.
+fn keyed(rows: &RecordBatch, schema: &SchemaRef, seed: u64) -> Result<RecordBatch> {
+    let column = |name: &str| rows.column_by_name(name).ok_or_else(|| invalid(format!("a file lacks {name:?}")));
+    let columns = schema.fields().iter().map(|field| {
+        if field.name() != KEY {
+            return columns::conform(column(field.name())?, field);
+        }
+        let positions = column(RESERVED_COL_NAME_POS)?.as_primitive::<Int64Type>();
+        let keys = positions.unary::<_, UInt64Type>(|position| xxh3_64_with_seed(&position.to_le_bytes(), seed));
+        Ok(Arc::new(keys) as ArrayRef)
+    });
+    Ok(table::batch(schema, columns.collect::<Result<_>>()?, rows.num_rows()))
+}
