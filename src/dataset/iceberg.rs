@@ -53,9 +53,12 @@ impl Lowering {
 
 /// The table that `source` names, if it is an `iceberg:` address.
 pub(super) fn addressed(source: &Source) -> Result<Option<IcebergTable>> {
-    let Source::Table { inputs, csv, .. } = source else { return Ok(None) };
+    let (Source::Table { inputs, .. } | Source::Images { inputs }) = source;
     let Some((table, _)) = inputs.iter().find_map(|input| parse_address(input).transpose()).transpose()? else {
         return Ok(None);
+    };
+    let Source::Table { csv, .. } = source else {
+        return Err(Error::Invalid(format!("{table} is a table. Name its column of photos with --image-column.")));
     };
     if inputs.len() > 1 {
         return Err(Error::Invalid(format!("{table}: an Iceberg table must be the only input. Use UNION ALL in SQL.")));

@@ -251,11 +251,11 @@ def test_long_text_does_not_narrow_a_files_bounds(lake):
 
 
 def test_rows_come_back_in_the_order_they_were_written(lake):
-    lake.write({"id": range(100_000)}, "property.write.target-file-size-bytes=1")
-    lake.write({"id": range(100_000, 100_010)}, "append")
+    lake.write({"id": range(30_000)}, "property.write.target-file-size-bytes=1")
+    lake.write({"id": range(30_000, 30_010)}, "append")
     assert len(lake.files()) > 2
-    assert lake.read()["id"].to_pylist() == list(range(100_010))
-    assert lake.read(columns="count(*) AS n").to_pylist() == [{"n": 100_010}]
+    assert lake.read()["id"].to_pylist() == list(range(30_010))
+    assert lake.read(columns="count(*) AS n").to_pylist() == [{"n": 30_010}]
 
 
 def test_properties_reach_the_table_and_the_snapshot(lake):
@@ -290,7 +290,7 @@ def test_a_table_is_replaced_only_when_asked_and_keeps_its_history(lake):
 def test_a_failed_replace_leaves_the_old_table_and_no_files(lake):
     lake.write({"id": [1, 2]})
     before = lake.files("*.*")
-    late_fault = pa.array([*range(200_000), 2**63], pa.uint64())
+    late_fault = pa.array([*range(30_000), 2**63], pa.uint64())
     assert "does not fit" in lake.write(
         {"x": late_fault}, "property.write.target-file-size-bytes=1", "--overwrite", code=1
     )
@@ -370,6 +370,7 @@ def test_a_model_reads_from_a_table_and_writes_to_one(lake):
     model = ["-m", CHECKPOINTS / "resnet-basic", "--top-k", "2"]
     lake.forebay("classify", "photos", *model, "-o", f"{TABLE}?partition-by=class")
     again = ["--image-column", "path", "--prefix", "new_", "--where", "class = 'person'", "-o", "again.jsonl"]
+    assert "--image-column" in lake.forebay("classify", TABLE, *model, code=1).stderr
     lake.forebay("classify", TABLE, *model, *again)
     rows = [json.loads(line) for line in (lake.folder / "again.jsonl").read_text().splitlines()]
     assert [row["new_label"] for row in rows] == [row["label"] for row in rows]

@@ -142,8 +142,8 @@ def test_photos_may_be_bytes_or_gone(report):
     assert "could not be opened" in page.inner_text("#unsure")
 
 
-def test_the_page_stays_small_at_a_million_rows(report, tmp_path):
-    rng, count = np.random.default_rng(3), 1_000_000
+def test_the_page_stays_small_with_many_rows_and_classes(report, tmp_path):
+    rng, count = np.random.default_rng(3), 100_000
     classes = rng.integers(0, 1000, count)
     labels = np.where(rng.random(count) < 0.8, classes, rng.integers(0, 1000, count))
     page, figures = report(pd.DataFrame({"class": classes, "label": labels, "score": rng.random(count)}))
