@@ -54,7 +54,9 @@ def agrees(forebay, data, tmp_path):
         )
         forebay("sql", query, "-o", "out.parquet")
         table = pq.read_table(tmp_path / "out.parquet")
-        expected = [[plain(value) for value in row] for row in duckdb.sql(query).fetchall()]
+        peer = duckdb.connect()
+        peer.sql("SET error_on_division_by_zero = false")
+        expected = [[plain(value) for value in row] for row in peer.sql(query).fetchall()]
         assert expected, "the query must have rows"
         assert [list(row) for row in zip(*(column.to_pylist() for column in table.columns), strict=True)] == expected
         return table
@@ -75,7 +77,8 @@ QUERIES = {
         where not (month(ts) = 2 and day(ts) = 29) group by all order by all""",
     "parts of times": """SELECT year(ts), quarter(ts), month(ts), day(ts), hour(ts), minute(ts), second(ts), week(ts),
         isoyear(ts), dayofweek(ts), isodow(ts), dayofyear(ts), epoch(ts), dayname(ts), monthname(ts), last_day(ts),
-        date(ts), date_trunc('month', ts)::DATE, extract(year FROM ts) FROM TX LIMIT 500""",
+        date_add(ts, INTERVAL 1 DAY), date(ts), date_trunc('month', ts)::DATE, extract(year FROM ts)
+        FROM TX LIMIT 500""",
     "parts of dates": "SELECT year(Opened), weekday(Opened), last_day(Opened), Opened + 1 FROM SHOPS",
     "patterns of times": """SELECT strftime(ts, '%d %B %Y %H:%M:%S.%f'), strftime('%-d/%m', ts),
         strptime(strftime(ts, '%d/%m/%Y'), '%d/%m/%Y'), try_strptime(state, '%Y') FROM TX LIMIT 50""",
@@ -101,7 +104,7 @@ QUERIES = {
         last(Staff), max_by("Shop Name", Staff) FROM SHOPS GROUP BY ALL ORDER BY ALL DESC""",
     "no rows": "SELECT count(*), sum(amount), min(state) FROM TX WHERE id < 0",
     "rollup": "SELECT state, category, count(*) FROM TX GROUP BY ROLLUP (state, category) ORDER BY 1, 2",
-    "capitals": 'SELECT STATE, s.staff, "shop name", upper(state) AS Up FROM SHOPS s WHERE OPENED IS NOT NULL ORDER BY up',
+    "capitals": 'SELECT STATE, S.staff, "shop name", upper(state) AS Up FROM SHOPS s WHERE OPENED IS NOT NULL ORDER BY up',
     "nulls sort last": "SELECT Staff FROM SHOPS ORDER BY Staff DESC",
     "from first": "FROM SHOPS WHERE Staff IS DISTINCT FROM 7 UNION ALL (FROM SHOPS SELECT * LIMIT 1)",
     "exclude and replace": "SELECT * EXCLUDE (opened) REPLACE (Staff + 1 AS Staff) FROM SHOPS",

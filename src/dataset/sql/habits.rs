@@ -47,6 +47,7 @@ const MACROS: &[(&[&str], usize, &str)] = &[
     (&["count"], 0, "count(*)"),
     (&["count_if", "countif"], 1, "count(CASE WHEN $1 THEN 1 END)"),
     (&["date"], 1, "CAST($1 AS DATE)"),
+    (&["date_add"], 2, "$1 + $2"),
     (&["dayname"], 1, "strftime($1, '%A')"),
     (&["if", "iff"], 3, "CASE WHEN $1 THEN $2 ELSE $3 END"),
     (&["last_day"], 1, "CAST(date_trunc('month', $1) + INTERVAL '1 month' - INTERVAL '1 day' AS DATE)"),

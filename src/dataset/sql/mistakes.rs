@@ -26,25 +26,32 @@ fn missing(error: &DataFusionError) -> Option<(&Column, &[Column])> {
 /// If the error is a name that may mean something all the same, changes `text` for another try and says so.
 pub(super) fn mend(error: &DataFusionError, text: &mut Text) -> bool {
     let Some((wrong, valid)) = missing(error) else { return false };
-    let end = wrong.spans().first().map(|span| Location::new(span.end.line, span.end.column));
+    let span = wrong.spans().first().or_else(|| error.diagnostic()?.span);
+    let end = span.map(|span| Location::new(span.end.line, span.end.column));
     mend_capitals(wrong, end, valid, text) || end.is_some_and(|end| text.aliases.insert(end))
 }
 
-/// Respells a name that differs from just one column's in its capitals. With no `end`, every use of it is meant.
+/// Respells a column or its table, where it differs from just one in its capitals. With no `end`, every use is meant.
 fn mend_capitals(wrong: &Column, end: Option<Location>, valid: &[Column], text: &mut Text) -> bool {
-    let mut alike = valid.iter().map(|column| &column.name).filter(|it| it.to_lowercase() == wrong.name.to_lowercase());
-    let Some(right) = alike.next().filter(|&right| *right != wrong.name && alike.all(|other| other == right)) else {
+    let table = |column: &Column| column.relation.as_ref().map(|table| table.table().to_owned());
+    let is_alike = |column: &&Column| {
+        column.name.to_lowercase() == wrong.name.to_lowercase()
+            && table(wrong).is_none_or(|name| table(column).is_some_and(|it| it.to_lowercase() == name.to_lowercase()))
+    };
+    let mut spellings = valid.iter().filter(is_alike).map(|it| (table(wrong).and(table(it)), &it.name));
+    let Some((right_table, right)) = spellings.next().filter(|first| spellings.all(|other| other == *first)) else {
         return false;
     };
     let mut mended = false;
-    for (index, token) in text.tokens.iter_mut().enumerate() {
-        if let Token::Word(word) = &mut token.token
-            && word.value == wrong.name
-            && end.is_none_or(|end| end == token.span.end)
-            && text.respelled.insert(index)
-        {
-            word.value.clone_from(right);
-            mended = true;
+    for at in 0..text.tokens.len() {
+        if text.is_word(at, &wrong.name) && end.is_none_or(|end| end == text.tokens[at].span.end) {
+            match table(wrong).zip(right_table.as_ref()) {
+                Some((written, right_table)) if at >= 2 && text.is_word(at - 2, &written) => {
+                    mended |= text.respell(at - 2, right_table) | text.respell(at, right);
+                }
+                Some(_) => {}
+                None => mended |= text.respell(at, right),
+            }
         }
     }
     mended

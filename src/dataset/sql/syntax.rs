@@ -19,7 +19,7 @@ const ONLY_QUERIES: &str = "only a query can be run: SELECT, or DESCRIBE before 
 pub(super) struct Text {
     pub(super) tokens: Vec<TokenWithSpan>,
     /// The tokens whose capitals have been mended, which happens to each only once.
-    pub(super) respelled: HashSet<usize>,
+    respelled: HashSet<usize>,
     /// Where names end that are no column, and may be an alias from their own `SELECT`.
     pub(super) aliases: HashSet<Location>,
 }
@@ -30,6 +30,20 @@ impl Text {
         let mut tokens = tokens.map_err(|error| unreadable(error.into()))?;
         tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
         Ok(Self { tokens, respelled: HashSet::new(), aliases: HashSet::new() })
+    }
+
+    pub(super) fn is_word(&self, at: usize, text: &str) -> bool {
+        matches!(&self.tokens[at].token, Token::Word(word) if word.value == text)
+    }
+
+    /// Says whether that changed the word.
+    pub(super) fn respell(&mut self, at: usize, right: &str) -> bool {
+        let Token::Word(word) = &mut self.tokens[at].token else { return false };
+        let is_new = word.value != right && self.respelled.insert(at);
+        if is_new {
+            right.clone_into(&mut word.value);
+        }
+        is_new
     }
 
     pub(super) fn expression(&self) -> Result<Expr> {
