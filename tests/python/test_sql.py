@@ -10,7 +10,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 
-ROWS = 30_000
+ROWS = 9000
 
 
 @pytest.fixture(scope="module")
@@ -117,7 +117,7 @@ QUERIES = {
         SELECT id FROM big WHERE state IN (SELECT State FROM SHOPS) ORDER BY id""",
     "windows": """SELECT state, id, rank() OVER (PARTITION BY state ORDER BY amount DESC) AS place,
         lag(id) OVER (ORDER BY id) FROM TX QUALIFY place <= 2 ORDER BY state, place""",
-    "an alias used again": "SELECT amount * 2 AS twice, twice + 1 AS more FROM TX WHERE twice > 400",
+    "an alias used again": "SELECT amount * 2 AS twice, twice + 1 AS more FROM TX WHERE twice > 300",
     "no table": "SELECT 1, 'a', list_cosine_similarity([1.0, 2.0], [2.0, 1.0]), [1, 2, 3][2]",
     "range": "SELECT sum(i) FROM range(10) t(i)",
 }

@@ -110,7 +110,11 @@ impl Frame {
             let right = right.field(right_name, "Join on some of those, which are the right side's.")?;
             let both = format!("the keys {left_name:?} and {right_name:?}");
             let kind = common_type(left.data_type(), right.data_type(), &both)?;
-            let (left, right) = (cast(of("left", left), kind.clone()), cast(of("right", right), kind));
+            // A condition on one side's key reaches the other's only if both are bare columns.
+            let [left, right] = [("left", left), ("right", right)].map(|(side, key)| match *key.data_type() == kind {
+                true => of(side, key),
+                false => cast(of(side, key), kind.clone()),
+            });
             equalities.push(left.clone().eq(right.clone()));
             if left_name == right_name {
                 let key = match join.how {

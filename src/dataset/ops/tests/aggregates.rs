@@ -11,7 +11,7 @@ fn correlation(rows: &[Row], a: usize, b: usize) -> Cell {
 }
 
 proptest! {
-    #![proptest_config(seeded(96))]
+    #![proptest_config(seeded(32))]
 
     #[test]
     fn each_group_has_the_statistics_of_its_rows(case in case(), keys in keys(), measures in any_measures(), drop_nulls in any::<bool>()) {

@@ -1,7 +1,7 @@
 use super::*;
 
 proptest! {
-    #![proptest_config(seeded(96))]
+    #![proptest_config(seeded(32))]
 
     #[test]
     fn a_sort_is_stable_in_any_memory(

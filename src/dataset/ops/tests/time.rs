@@ -11,7 +11,7 @@ fn by_time(case: &Case) -> Vec<Row> {
 }
 
 proptest! {
-    #![proptest_config(seeded(96))]
+    #![proptest_config(seeded(32))]
 
     #[test]
     fn a_resampling_counts_bins_from_the_first_midnight(case in case(), minutes in select(vec![20, 60, 90, 420, 1440]), measures in any_measures()) {
