@@ -47,4 +47,4 @@ pub use io::{
     ColumnType, Compression, CsvOptions, Format, IcebergField, IcebergTable, IcebergWrite, Source, WriteOptions,
 };
 pub use report::{ClassScores, Report, ReportOptions};
-pub use tasks::{Classify, Embed, Generate, Loaded, Loading, Model, ModelOptions, pull, pull_with};
+pub use tasks::{Batch, Classify, Embed, Generate, Loaded, Loading, Model, ModelOptions, pull, pull_with};

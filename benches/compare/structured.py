@@ -52,6 +52,30 @@ def write_csv(path: Path, rows: list[list[str]]) -> Path:
     return path
 
 
+def write_requests(path: Path, schema: Any, turns: list[list[str]], rows: list[Any]) -> Path:
+    with path.open("w") as file:
+        for index, row in enumerate(rows):
+            said = zip(itertools.cycle(["user", "assistant"]), [*itertools.chain(*turns), note(row)])
+            body = {
+                "model": SMOL_135,
+                "messages": [{"role": role, "content": content} for role, content in said],
+                "max_tokens": MAX_TOKENS,
+                "response_format": {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}},
+            }
+            print(json.dumps({"custom_id": str(index), "url": "/v1/chat/completions", "body": body}), file=file)
+    return path
+
+
+def read_results(path: Path) -> list[dict[str, Any]]:
+    if path.suffix == ".parquet":
+        return pq.read_table(path).to_pylist()
+    bodies = [json.loads(line)["response"]["body"] for line in path.read_bytes().splitlines()]
+    return [
+        {"response": body["choices"][0]["message"]["content"], "output_tokens": body["usage"]["completion_tokens"]}
+        for body in bodies
+    ]
+
+
 def commands(args: argparse.Namespace, folder: Path, schema: Any, shots: list[Any], rows: list[Any]) -> dict[str, Any]:
     turns = [[note(shot), json.dumps(ANSWERS[args.case](shot))] for shot in shots]
     table = write_csv(folder / "rows.csv", [["note"], *([note(row)] for row in rows)])
@@ -61,6 +85,9 @@ def commands(args: argparse.Namespace, folder: Path, schema: Any, shots: list[An
     free = [args.forebay, "generate", table, "-m", SMOL_135, "--prompt", "{note}", "--examples", examples]
     free += ["--max-tokens", MAX_TOKENS, "--device", "cpu"]
     engines = {"forebay, no schema": free, "forebay": [*free, "--json-schema", schema_file]}
+    if args.batch:
+        requests = write_requests(folder / "requests.jsonl", schema, turns, rows)
+        engines["forebay batch"] = [args.forebay, "batch", requests, "--device", "cpu"]
     if not args.no_peer:
         prompts.write_text(json.dumps([chat_tokens(SMOL_135, [*itertools.chain(*turns), note(row)]) for row in rows]))
         case = Case(args.case, Table.OTHER, SMOL_135, "transactions", len(rows))
@@ -81,7 +108,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", choices=ANSWERS)
     parser.add_argument("--rows", type=int, default=1000)
-    parser.add_argument("--precision", choices=PRECISIONS, default="bf16")
+    parser.add_argument("--precision", choices=PRECISIONS, default="f32")
+    parser.add_argument("--batch", action="store_true", help="also time the same requests through forebay batch")
     parser.add_argument("--no-peer", action="store_true")
     parser.add_argument("--forebay", type=Path, default=ROOT / "target/release/forebay")
     args = parser.parse_args()
@@ -95,9 +123,10 @@ def main() -> None:
     print("| Engine | Output tokens/s | Of the first | Rows/s | Valid | Right |\n| --- |" + " ---: |" * 5)
     with tempfile.TemporaryDirectory() as scratch:
         for index, (engine, command) in enumerate(commands(args, Path(scratch), schema, shots, rows).items()):
-            output, stats = Path(scratch, f"{index}.parquet"), Path(scratch, f"{index}.json")
+            output = Path(scratch, f"{index}.jsonl" if engine == "forebay batch" else f"{index}.parquet")
+            stats = Path(scratch, f"{index}.json")
             launch.isolated([*command, "--precision", args.precision, "-o", output, "--stats", stats])
-            results, seconds = pq.read_table(output).to_pylist(), json.loads(stats.read_text())["seconds"]
+            results, seconds = read_results(output), json.loads(stats.read_text())["seconds"]
             answers = [parsed(result["response"]) for result in results]
             valid[engine] = sum(map(validator.is_valid, answers))
             right = sum(answer == ANSWERS[args.case](row) for answer, row in zip(answers, rows, strict=True))

@@ -51,6 +51,10 @@ pub(crate) fn prepare(dataset: Option<Dataset>, arguments: &Arguments<'_, '_>) -
                 Ok(json!([&report, &report.html]))
             })
         }
+        ("batch", None) => {
+            let (requests, output, how): (Vec<String>, String, forebay::Batch) = arguments.parse()?;
+            as_json(move |options| how.run(&requests, &output, options))
+        }
         ("pull", None) => {
             let model = arguments.parse()?;
             as_json(move |options| forebay::pull_with(model, options))

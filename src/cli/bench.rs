@@ -22,8 +22,6 @@ or a folder that holds a model's config.json.
 
 Examples:
   forebay bench classify photos/
-  forebay bench classify -m random:vit-b16
-  forebay bench embed --text-column text -m random:minilm-l6
   forebay bench generate -m random:qwen3-8b --json")]
 pub(super) struct Arguments {
     #[command(subcommand)]
@@ -33,6 +31,10 @@ pub(super) struct Arguments {
 #[derive(clap::Subcommand)]
 enum Task {
     /// Measure labelling photos
+    #[command(after_help = "\
+Examples:
+  forebay bench classify photos/
+  forebay bench classify -m random:vit-b16")]
     Classify {
         /// Photos: files, folders or globs [default: synthetic JPEG files of ImageNet's size]
         #[arg(value_name = "INPUT")]
@@ -44,6 +46,10 @@ enum Task {
         flags: Flags,
     },
     /// Measure embedding photos or texts
+    #[command(after_help = "\
+Examples:
+  forebay bench embed photos/
+  forebay bench embed --text-column text -m random:minilm-l6")]
     Embed {
         /// Photos or, with --text-column, tables [default: synthetic JPEG files, or texts of 4 to 250 tokens]
         #[arg(value_name = "INPUT")]
@@ -59,7 +65,14 @@ enum Task {
         flags: Flags,
     },
     /// Measure answering prompts
+    #[command(after_help = "\
+Examples:
+  forebay bench generate -m random:qwen3-8b --json
+  forebay bench generate payments.csv --prompt-file describe.prompt --max-tokens 48")]
     #[command(group(clap::ArgGroup::new("about_inputs").args(["prompt", "prompt_file", "examples", "system"]).multiple(true).requires("inputs")))]
+    #[command(mut_arg("max_tokens", |flag| {
+        flag.default_value("26").help("The most tokens in an answer. With random weights, every answer has this many")
+    }))]
     Generate {
         /// Tables: files, folders or globs [default: synthetic prompts of 290 tokens, which share 257]
         #[arg(value_name = "INPUT", requires = "any_prompt")]
@@ -68,9 +81,6 @@ enum Task {
         /// random weights
         #[arg(short, long, default_value_t = Generate::default().model)]
         model: String,
-        /// The most tokens in an answer. With random weights, every answer has this many
-        #[arg(long, value_name = "N", default_value_t = 26, value_parser = values::at_least_one)]
-        max_tokens: usize,
         #[command(flatten)]
         prompt: Box<PromptFlags>,
         #[command(flatten)]
@@ -101,8 +111,8 @@ impl Arguments {
                 let task = Embed { model, text_column, options: flags.model.options(), ..Embed::default() };
                 (BenchTask::Embed(task), inputs, flags)
             }
-            Task::Generate { inputs, model, max_tokens, prompt, flags } => {
-                (BenchTask::Generate(prompt.task(model, max_tokens, flags.model.options())?), inputs, flags)
+            Task::Generate { inputs, model, prompt, flags } => {
+                (BenchTask::Generate(prompt.task(model, flags.model.options())?), inputs, flags)
             }
         };
         let (observer, cancel) = (Arc::clone(reporter), signals.watch()?);

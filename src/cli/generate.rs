@@ -33,9 +33,6 @@ pub(super) struct Arguments {
     /// A Hugging Face name, NAME@REVISION, or a folder
     #[arg(short, long, default_value_t = Generate::default().model)]
     model: String,
-    /// The most tokens in an answer
-    #[arg(long, value_name = "N", default_value_t = Generate::default().max_tokens, value_parser = values::at_least_one)]
-    max_tokens: usize,
     #[command(flatten)]
     prompt: PromptFlags,
     #[command(flatten)]
@@ -63,6 +60,9 @@ pub(super) struct PromptFlags {
     /// Give the model the prompt alone, without its chat template
     #[arg(long, conflicts_with_all = ["examples", "system"])]
     raw: bool,
+    /// The most tokens in an answer
+    #[arg(long, value_name = "N", default_value_t = Generate::default().max_tokens, value_parser = values::at_least_one)]
+    max_tokens: usize,
     /// 0 takes the likeliest token; more draws tokens at random
     #[arg(long, value_name = "T", default_value_t = Generate::default().temperature, value_parser = values::temperature)]
     temperature: f32,
@@ -81,13 +81,19 @@ pub(super) struct PromptFlags {
     /// Each answer is JSON that fits the schema in this file, and its top-level fields become columns
     #[arg(long, value_name = "FILE", conflicts_with = "stop")]
     json_schema: Option<PathBuf>,
+    #[command(flatten)]
+    cache: CacheFlag,
+}
+
+#[derive(clap::Args)]
+pub(super) struct CacheFlag {
     /// The KV cache of each actor, such as 4GB [default: to suit the batch and the device]
     #[arg(long, value_name = "SIZE", value_parser = values::bytes, help_heading = "Running")]
-    kv_cache: Option<usize>,
+    pub(super) kv_cache: Option<usize>,
 }
 
 impl PromptFlags {
-    pub(super) fn task(self, model: String, max_tokens: usize, options: ModelOptions) -> Result<Generate> {
+    pub(super) fn task(self, model: String, options: ModelOptions) -> Result<Generate> {
         let from_file = self.prompt_file.as_deref().map(Generate::read_prompt).transpose()?;
         Ok(Generate {
             model,
@@ -95,14 +101,14 @@ impl PromptFlags {
             examples: self.examples,
             system: self.system,
             raw: self.raw,
-            max_tokens,
+            max_tokens: self.max_tokens,
             temperature: self.temperature,
             top_p: self.top_p,
             seed: self.seed,
             stop: self.stop,
             choices: self.choices.iter().map(|choice| choice.trim().into()).collect(),
             json_schema: self.json_schema.as_deref().map(Generate::read_json_schema).transpose()?,
-            kv_cache_bytes: self.kv_cache,
+            kv_cache_bytes: self.cache.kv_cache,
             options,
         })
     }
@@ -110,7 +116,7 @@ impl PromptFlags {
 
 impl Arguments {
     pub(super) fn run(self, reporter: &Arc<Reporter>, signals: &Signals) -> Result<ExitCode> {
-        let task = self.prompt.task(self.model, self.max_tokens, self.job.model_options())?;
+        let task = self.prompt.task(self.model, self.job.model_options())?;
         let added = task.added_fields();
         self.job.run(Dataset::read(self.table.source(self.inputs)).generate(task), &added, reporter, signals)
     }

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use forebay::arrow::datatypes::Fields;
-use forebay::{BackendKind, Dataset, DeviceChoice, MaxErrors, ModelOptions, Result, RunOptions, Simd};
+use forebay::{BackendKind, Dataset, DeviceChoice, MaxErrors, ModelOptions, Result, RunOptions, Simd, Stats};
 
 use super::DONE_WITH_FAILED_ROWS;
 use super::report::Reporter;
@@ -41,11 +41,18 @@ pub(super) struct RunFlags {
     /// az URL. Without it, a terminal gets a table and a pipe gets CSV
     #[arg(short, long, value_name = "OUT", help_heading = OUTPUT)]
     output: Option<String>,
+    #[command(flatten)]
+    write: WriteFlags,
+    #[command(flatten)]
+    pub(super) engine: EngineFlags,
+}
+
+/// What a job may replace and use, whatever it writes.
+#[derive(clap::Args)]
+pub(super) struct EngineFlags {
     /// Replace OUT if it exists
     #[arg(long, help_heading = OUTPUT)]
     overwrite: bool,
-    #[command(flatten)]
-    write: WriteFlags,
     /// Write the run's figures to this file, as JSON
     #[arg(long, value_name = "FILE", help_heading = OUTPUT)]
     stats: Option<PathBuf>,
@@ -99,7 +106,7 @@ impl ModelFlags {
 
 impl JobFlags {
     pub(super) fn model_options(&self) -> ModelOptions {
-        ModelOptions { prefix: self.prefix.clone().unwrap_or_default(), ..self.run.model_options() }
+        ModelOptions { prefix: self.prefix.clone().unwrap_or_default(), ..self.run.engine.model_options() }
     }
 
     /// Runs `dataset`, whose last step is a model that adds the columns `added`.
@@ -125,7 +132,7 @@ impl JobFlags {
     }
 }
 
-impl RunFlags {
+impl EngineFlags {
     pub(super) fn model_options(&self) -> ModelOptions {
         ModelOptions { max_errors: self.max_errors, ..self.model.options() }
     }
@@ -143,11 +150,17 @@ impl RunFlags {
             cancel: signals.watch()?,
         })
     }
+}
 
+impl RunFlags {
     pub(super) fn run(&self, dataset: &Dataset, reporter: &Arc<Reporter>, signals: &Signals) -> Result<ExitCode> {
-        let options = self.options(reporter, signals)?;
-        let stats = dataset.write_with(self.output.as_deref().unwrap_or("-"), &self.write.options(), &options)?;
-        reporter.finished(&stats, self.output.as_deref().filter(|&target| target != "-"));
-        Ok(if stats.failed_rows > 0 { DONE_WITH_FAILED_ROWS.into() } else { ExitCode::SUCCESS })
+        let (target, options) = (self.output.as_deref().unwrap_or("-"), self.engine.options(reporter, signals)?);
+        Ok(conclude(&dataset.write_with(target, &self.write.options(), &options)?, target, reporter))
     }
+}
+
+/// Sums up a job that has written to `target`, and gives its exit code.
+pub(super) fn conclude(stats: &Stats, target: &str, reporter: &Reporter) -> ExitCode {
+    reporter.finished(stats, (target != "-").then_some(target));
+    if stats.failed_rows > 0 { DONE_WITH_FAILED_ROWS.into() } else { ExitCode::SUCCESS }
 }

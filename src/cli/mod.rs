@@ -2,8 +2,10 @@
 //!
 //! It is public for the Python package, which installs the command and shares its progress bar and its spellings.
 
+mod batch;
 mod bench;
 mod classify;
+mod completions;
 mod embed;
 mod fit;
 mod generate;
@@ -59,8 +61,10 @@ enum Command {
     Generate(generate::Arguments),
     Sql(sql::Arguments),
     Report(page::Arguments),
+    Batch(batch::Arguments),
     Pull(pull::Arguments),
     Bench(bench::Arguments),
+    Completions(completions::Arguments),
 }
 
 /// Runs the `forebay` command. The first argument is the program's name.
@@ -76,8 +80,10 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Generate(arguments) => arguments.run(&reporter, &signals),
         Command::Sql(arguments) => arguments.run(&reporter, &signals),
         Command::Report(arguments) => arguments.run(&reporter, &signals),
+        Command::Batch(arguments) => arguments.run(&reporter, &signals),
         Command::Pull(arguments) => arguments.run(&reporter),
         Command::Bench(arguments) => arguments.run(&reporter, &signals),
+        Command::Completions(arguments) => arguments.run(),
     };
     match outcome {
         Ok(code) => code,

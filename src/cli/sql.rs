@@ -47,11 +47,11 @@ impl Arguments {
         let from_file = self.file.as_deref().map(Sql::read_query).transpose()?;
         let (format, csv) = self.table.options();
         let query = Sql::new(from_file.or(self.query).unwrap_or_default());
-        let dataset = Dataset::sql(Sql { format, csv, options: self.run.model_options(), ..query });
+        let dataset = Dataset::sql(Sql { format, csv, options: self.run.engine.model_options(), ..query });
         if !self.explain {
             return self.run.run(&dataset, reporter, signals);
         }
-        let plan = dataset.explain(&self.run.options(reporter, signals)?)?;
+        let plan = dataset.explain(&self.run.engine.options(reporter, signals)?)?;
         reporter.clear();
         // The plan is all there is to say, so a reader that left has missed nothing.
         let _ = writeln!(io::stdout(), "{}", plan.trim_end());

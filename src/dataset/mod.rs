@@ -8,6 +8,7 @@
 //! Each family of steps, with its builders and its lowering, is a module of [`ops`]. A model is one more operator
 //! of the plan ([`inference`]). Rows travel as one ordered stream, which the operators of [`physical`] keep so.
 
+mod batch;
 mod classes;
 mod embeddings;
 mod exact;

@@ -60,6 +60,12 @@ pub const KEY: &str = "__forebay_key";
 /// Table files give one partition each. Where the column is absent, there is one partition.
 pub const PARTITION: &str = "__forebay_partition";
 
+/// The column of a [`Source::Lines`].
+pub(crate) const LINE: &str = "line";
+
+/// A hidden column of text whose cells are whole lines of JSON. A table of only this is written as it is.
+pub(crate) const ENCODED: &str = "__forebay_encoded";
+
 /// The key of a column's metadata under which embeddings record their model.
 pub(crate) const MODEL_RECORD: &str = "forebay.embedding";
 

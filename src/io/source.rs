@@ -42,6 +42,13 @@ pub enum Source {
         /// What cannot be guessed.
         csv: CsvOptions,
     },
+    /// A row for each line of JSON Lines files that is not blank, with its unparsed text in `line`.
+    Lines {
+        /// Files, folders and globs.
+        inputs: Vec<String>,
+        /// The encoding of files that are not UTF-8 and have no byte order mark.
+        encoding: Option<String>,
+    },
 }
 
 impl Source {
@@ -58,6 +65,10 @@ impl Source {
                 let (listing, table) = Table::open(inputs, *format, csv, depth)?;
                 (listing, Some(table))
             }
+            Self::Lines { inputs, encoding } => {
+                let (listing, table) = Table::open_lines(inputs, encoding.clone())?;
+                (listing, Some(table))
+            }
         };
         let mut fields = table.as_ref().map_or_else(|| images::fields(&listing), |table| table.survey.fields.clone());
         fields.push(Field::new(KEY, DataType::UInt64, false));
@@ -70,7 +81,11 @@ impl Source {
     /// Refuses an output that the same command, run again, would read as more input: one in a folder of input tables,
     /// or one that an earlier run has left where a glob finds it.
     pub(crate) fn check_outside(&self, target: &str, how: &WriteOptions) -> Result<()> {
-        let Self::Table { inputs, format, .. } = self else { return Ok(()) };
+        let (inputs, format) = match self {
+            Self::Images { .. } => return Ok(()),
+            Self::Table { inputs, format, .. } => (inputs, *format),
+            Self::Lines { inputs, .. } => (inputs, Some(Format::JsonLines)),
+        };
         let refuse = |reason: String| Err(Error::invalid(target, reason + " Write somewhere else."));
         let Some(parent) = Path::new(target).parent().and_then(real).filter(|_| target != "-") else { return Ok(()) };
         if let Some(input) =
@@ -80,7 +95,7 @@ impl Source {
         }
         let mut nearby = inputs.iter().filter(|input| store::is_url(input) == store::is_url(target)).peekable();
         let Some(earlier) = nearby.peek().and_then(|_| output::earlier_file(target, how)) else { return Ok(()) };
-        match nearby.find(|input| Tables::would_take(input, *format, &earlier)) {
+        match nearby.find(|input| Tables::would_take(input, format, &earlier)) {
             Some(input) if has_wildcards(input) => {
                 refuse(format!("it is an input of this job, since {input} matches it."))
             }

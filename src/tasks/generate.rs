@@ -19,6 +19,7 @@ use serde_json::{Value, json};
 
 use self::fields::Fields;
 use self::form::{Form, FreeText, OneOfChoices};
+pub(super) use self::prompting::TOKENIZER_BYTES_PER_BYTE;
 use self::prompting::{Prompting, Writer};
 use super::placement::Placement;
 use super::{Loaded, Loading, Model, ModelOptions};

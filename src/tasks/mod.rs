@@ -1,5 +1,6 @@
 //! What a model does to a table: the columns it reads, the columns it adds, and how it is loaded into the engine.
 
+pub(crate) mod batch;
 mod classify;
 mod embed;
 mod generate;
@@ -17,6 +18,7 @@ use arrow::datatypes::{DataType, Field, Fields, Schema};
 use forebay_models::{BackendKind, BadRow, DeviceChoice, Download, Head, ModelFiles, Precision, Simd};
 use serde::{Deserialize, Serialize};
 
+pub use self::batch::Batch;
 pub use self::classify::Classify;
 pub use self::embed::Embed;
 pub use self::generate::Generate;

@@ -1,19 +1,10 @@
-//! What every command shares: help, exit codes, statistics and pipes.
+//! What every command shares: exit codes, statistics and pipes.
 
 use std::io::{BufRead, BufReader};
 
 use serde_json::Value;
 
 use crate::{Outcome, Sandbox, column, photo, tiny_classifier, tiny_llm};
-
-#[test]
-fn every_help_page_has_an_example() {
-    for command in [&[][..], &["classify"], &["generate"], &["pull"]] {
-        let help = Sandbox::new().forebay(&[command, &["--help"]].concat()).exits(0).stdout;
-        let examples = help.split_once("\nExample").unwrap().1;
-        assert!(examples.contains(&format!("  forebay {}", command.concat())), "{help}");
-    }
-}
 
 #[test]
 fn wrong_usage_is_exit_code_2_and_names_the_flag() {

@@ -10,6 +10,9 @@ use super::habits::Habits;
 use super::scheduler::Row;
 use crate::{BadRow, Result, Tokenizer};
 
+/// Below this, sampling is greedy but for near-ties, and the logits that it divides could overflow.
+const LEAST_TEMPERATURE: f32 = 1e-6;
+
 /// The settings that decide a prompt's answer.
 #[derive(Clone)]
 pub struct Decoding {
@@ -58,7 +61,7 @@ impl Decoding {
     }
 
     pub(super) fn is_greedy(&self) -> bool {
-        self.temperature == 0.0
+        self.temperature < LEAST_TEMPERATURE
     }
 
     /// The most tokens in an answer.

@@ -6,6 +6,7 @@
 mod shape;
 #[cfg(test)]
 mod tests;
+mod whole;
 
 use std::collections::HashMap;
 use std::io::{self, BufWriter, Write};
@@ -17,6 +18,7 @@ use arrow::json::writer::LineDelimited;
 use arrow::json::{ReaderBuilder, WriterBuilder};
 
 use self::shape::Shape;
+pub(super) use self::whole::{LineEncoder, survey_lines};
 use super::cells::{CHANGED, Mark, Reading, Rules, TextReason};
 use super::chunks::{CHUNK_BYTES, Chunk, Origin, TextFile, chunk_bytes, line_end};
 use super::ipc::system_cause;

@@ -39,12 +39,12 @@ pub(crate) use self::text::CellText;
 pub(super) use self::text::check_times;
 use super::csv::CsvEncoder;
 use super::ipc::{IpcEncoder, system_cause};
-use super::jsonl::JsonEncoder;
+use super::jsonl::{JsonEncoder, LineEncoder};
 use super::manifest::Manifest;
 use super::parquet::ParquetEncoder;
 use super::store::{Buckets, Storage};
 use super::xlsx::XlsxEncoder;
-use super::{Error, Format, Result, TextReason, hive, numbered};
+use super::{ENCODED, Error, Format, Result, TextReason, hive, numbered};
 
 /// Turns batches into the bytes of one format.
 pub(super) trait Encoder: Send {
@@ -221,6 +221,7 @@ fn encoder(encoding: Encoding, sink: impl Write + Send + 'static, schema: &Schem
     }
     Ok(match encoding.format {
         Format::Csv => Box::new(CsvEncoder::new(sink, schema)?),
+        Format::JsonLines if schema.column_with_name(ENCODED).is_some() => Box::new(LineEncoder::new(sink)),
         Format::JsonLines => Box::new(JsonEncoder::new(sink, schema)?),
         Format::Parquet => Box::new(ParquetEncoder::new(sink, Arc::clone(schema), encoding)?),
         Format::Arrow => Box::new(IpcEncoder::new(BufWriter::new(sink), schema)?),

@@ -112,6 +112,14 @@ impl Table {
         Ok((listing, Self { survey, partitioned, reader, is_sample, includes_paths: options.include_paths }))
     }
 
+    /// JSON Lines files as one column of unparsed lines.
+    pub(super) fn open_lines(inputs: &[String], encoding: Option<String>) -> Result<(Listing, Self)> {
+        let (mut listing, _) = Tables::list(inputs, Some(Format::JsonLines))?;
+        listing.substitute(store::is_web, |file, copy| store::download(&file.path, copy))?;
+        let (survey, reader) = jsonl::survey_lines(&listing, &CsvOptions { encoding, ..CsvOptions::default() })?;
+        Ok((listing, Self { survey, partitioned: Vec::new(), reader, is_sample: false, includes_paths: false }))
+    }
+
     /// Whether a query's conditions can spare it any reading.
     pub(super) fn prunes(&self) -> bool {
         self.reader.prunes() || !self.partitioned.is_empty()
