@@ -53,7 +53,7 @@ impl Lowering {
 
 /// The table that `source` names, if it is an `iceberg:` address.
 pub(super) fn addressed(source: &Source) -> Result<Option<IcebergTable>> {
-    let (Source::Table { inputs, .. } | Source::Images { inputs }) = source;
+    let (Source::Table { inputs, .. } | Source::Images { inputs }) = source else { return Ok(None) };
     let Some((table, _)) = inputs.iter().find_map(|input| parse_address(input).transpose()).transpose()? else {
         return Ok(None);
     };
