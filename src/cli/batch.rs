@@ -14,12 +14,13 @@ use super::values;
 /// Answer a file of chat completions and embeddings in OpenAI's batch format
 #[derive(clap::Args)]
 #[command(after_help = "\
-Each request gets one line of OpenAI's result format, in the same order. One that uses an unsupported parameter
+Each request gets one line of OpenAI's result format, in the same order. One that uses an unsupported parameter \
 fails by name, and the job goes on.
 
 Examples:
   forebay batch requests.jsonl -o results.jsonl
-  forebay batch requests.jsonl -m HuggingFaceTB/SmolLM2-135M-Instruct --max-tokens 200 -o results.jsonl")]
+  forebay batch requests.jsonl -m HuggingFaceTB/SmolLM2-135M-Instruct \\
+      --max-tokens 200 -o results.jsonl")]
 pub(super) struct Arguments {
     /// JSON Lines with a request on each line: files, folders, globs or URLs
     #[arg(value_name = "REQUESTS", required = true)]

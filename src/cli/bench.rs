@@ -16,8 +16,8 @@ use super::values;
 /// Measure a task on this machine: the whole job, each stage alone, and which stage limits it
 #[derive(clap::Args)]
 #[command(after_help = "\
-With no INPUT, the rows are synthetic. A model named random:NAME has random weights and needs no network. NAME is
-resnet-50, vit-b16, siglip-b16, clip-b32, dinov2-s14, minilm-l6, bert-base, smollm2-135m, smollm2-1.7b, qwen3-8b,
+With no INPUT, the rows are synthetic. A model named random:NAME has random weights and needs no network. NAME is \
+resnet-50, vit-b16, siglip-b16, clip-b32, dinov2-s14, minilm-l6, bert-base, smollm2-135m, smollm2-1.7b, qwen3-8b, \
 or a folder that holds a model's config.json.
 
 Examples:
@@ -68,7 +68,8 @@ Examples:
     #[command(after_help = "\
 Examples:
   forebay bench generate -m random:qwen3-8b --json
-  forebay bench generate payments.csv --prompt-file describe.prompt --max-tokens 48")]
+  forebay bench generate payments.csv --prompt-file describe.prompt \\
+      --max-tokens 48")]
     #[command(group(clap::ArgGroup::new("about_inputs").args(["prompt", "prompt_file", "examples", "system"]).multiple(true).requires("inputs")))]
     #[command(mut_arg("max_tokens", |flag| {
         flag.default_value("26").help("The most tokens in an answer. With random weights, every answer has this many")

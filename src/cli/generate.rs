@@ -17,15 +17,19 @@ use super::values;
 /// Have a language model answer a prompt for each row of a table
 #[derive(clap::Args)]
 #[command(after_help = "\
-It adds the columns response, finish_reason, prompt_tokens, output_tokens and error. After response,
+It adds the columns response, finish_reason, prompt_tokens, output_tokens and error. After response, \
 --choices adds score, and --json-schema a column for each top-level field.
 
 Examples:
-  forebay generate reviews.csv --prompt 'Summarise this review: {text}' -o summaries.csv
-  forebay generate reviews.csv --prompt 'Is this review positive or negative? {text}' --choices positive,negative
-  forebay generate orders.csv --prompt 'Give the item and price as JSON: {note}' --json-schema order.json
-  forebay generate payments.csv --prompt-file describe.prompt --examples describe-examples.csv \\
-      --max-tokens 48 --where \"state = 'Texas'\" -o described.parquet")]
+  forebay generate reviews.csv --prompt 'Summarise this review: {text}' \\
+      -o summaries.csv
+  forebay generate reviews.csv --choices positive,negative \\
+      --prompt 'Is this review positive or negative? {text}'
+  forebay generate orders.csv --json-schema order.json \\
+      --prompt 'Give the item and price as JSON: {note}'
+  forebay generate payments.csv --prompt-file describe.prompt \\
+      --examples describe-examples.csv --max-tokens 48 \\
+      --where \"state = 'Texas'\" -o described.parquet")]
 pub(super) struct Arguments {
     /// Tables: files, folders or globs
     #[arg(value_name = "INPUT", required = true, requires = "any_prompt")]

@@ -34,7 +34,7 @@ pub use self::values::{bytes, memory, probability, temperature};
 const FAILED: u8 = 1;
 const DONE_WITH_FAILED_ROWS: u8 = 3;
 
-/// Batch inference: a label or an LLM's text for every photo or row.
+/// Batch inference: a label, an embedding or an LLM's text for every photo or row.
 #[derive(Parser)]
 #[command(
     name = "forebay",
@@ -43,7 +43,8 @@ const DONE_WITH_FAILED_ROWS: u8 = 3;
     after_help = "\
 Examples:
   forebay classify photos/ -o labels.parquet
-  forebay generate reviews.csv --prompt 'Summarise this review: {text}' -o summaries.csv
+  forebay generate reviews.csv --prompt 'Summarise this review: {text}' \\
+      -o summaries.csv
 
 Exit codes: 0 done; 3 done, with failed rows; 1 failed; 2 wrong usage; 128 + N after signal N."
 )]

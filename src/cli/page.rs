@@ -14,7 +14,7 @@ use super::table::TableFlags;
 /// Sum up labels or generated text on one HTML page
 #[derive(clap::Args)]
 #[command(after_help = "\
-Labels get accuracy, precision, recall, F1, a confusion matrix and thumbnails of the mistakes. Text gets samples,
+Labels get accuracy, precision, recall, F1, a confusion matrix and thumbnails of the mistakes. Text gets samples, \
 lengths and finish reasons. Run it from the folder that the job ran in, so that relative paths lead to the photos.
 
 Example:

@@ -22,7 +22,8 @@ The search is exact. It gives the nearest rows first, without their embeddings, 
 
 Examples:
   forebay search photos.parquet --text 'a dog in the snow'
-  forebay search photos.parquet --image rex.jpg --top-k 5 --where \"class <> 'beagle'\""
+  forebay search photos.parquet --image rex.jpg --top-k 5 \\
+      --where \"class <> 'beagle'\""
 )]
 pub(super) struct Arguments {
     #[command(flatten)]

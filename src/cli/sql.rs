@@ -21,9 +21,12 @@ use super::table::TableFlags;
 FROM takes a 'path, folder, glob or URL', and classify(…), embed(…) or generate(…) over one or over a (subquery).
 
 Examples:
-  forebay sql \"SELECT state, year(ts), avg(amount) FROM 'tx/*.csv' GROUP BY ALL\"
-  forebay sql \"SELECT label, count(*) FROM classify('photos/') GROUP BY label\" -o counts.csv
-  forebay sql \"FROM generate('reviews.csv', prompt => 'Summarise: {text}') WHERE stars = 1 LIMIT 10\"
+  forebay sql \"SELECT state, year(ts), avg(amount) FROM 'tx/*.csv'
+               GROUP BY ALL\"
+  forebay sql \"SELECT label, count(*) FROM classify('photos/') GROUP BY 1\" \\
+      -o counts.csv
+  forebay sql \"FROM generate('reviews.csv', prompt => 'Summarise: {text}')
+               WHERE stars = 1 LIMIT 10\"
   forebay sql \"DESCRIBE 'tx/*.csv'\""
 )]
 pub(super) struct Arguments {

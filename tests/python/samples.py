@@ -43,6 +43,7 @@ def write_samples(folder):
     payments.loc[:1, "state"] = "Texas"
     texts = ["Works well.", "It broke in a week.", "Two lamps at $30."]
     reviews = pd.DataFrame({"id": [1, 2, 3], "text": texts, "stars": [5, 1, 3]})
+    reviews = reviews.assign(state="Ohio", posted="2024-05-01")
     files = {
         "describe-examples.csv": (examples / "transactions/describe-examples.csv").read_text(),
         "describe.prompt": (examples / "transactions/describe.prompt").read_text(),
@@ -50,7 +51,7 @@ def write_samples(folder):
         "order.json": shown("structured.md", "json"),
         "orders.csv": pd.DataFrame({"note": texts}),
         "payments.csv": payments,
-        "products.csv": "name,photo\nRex,rex.jpg\n",
+        "products.csv": "name,photo,photo_url\nRex,rex.jpg,rex.jpg\n",
         "requests.jsonl": shown("batch.md", "json"),
         "reviews.csv": reviews,
         "rows.csv": reviews,
@@ -60,10 +61,11 @@ def write_samples(folder):
     for name, content in files.items():
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(content if isinstance(content, str) else content.to_csv(index=False))
-    for name in ["photos", "train", "test", "new"]:
+    for name in ["photos", "train", "test", "new", "scans"]:
         shutil.copytree(PHOTOS, folder / name)
     shutil.copy(PHOTOS / "cat/chelsea.jpg", folder / "rex.jpg")
     shutil.copytree(CHECKPOINTS / "qwen2", folder / "my-finetune")
+    fb.read_images(folder / "photos").embed(CHECKPOINTS / "siglip").write_parquet(folder / "photos.parquet")
 
 
 class Order(pydantic.BaseModel):
@@ -71,5 +73,7 @@ class Order(pydantic.BaseModel):
 
 
 def names_in_python():
-    reviews, rows = fb.read_csv("reviews.csv"), fb.read_images("photos").classify()
-    return {"fb": fb, "col": fb.col, "Order": Order, "reviews": reviews, "rows": rows}
+    photos, reviews = fb.read_images("photos"), fb.read_csv("reviews.csv")
+    payments = fb.read_csv("tx/*.csv").with_column("year", fb.col("ts").dt.year())
+    tables = {"payments": payments, "photos": photos, "reviews": reviews, "rows": photos.classify()}
+    return {"fb": fb, "col": fb.col, "Order": Order} | tables

@@ -35,13 +35,15 @@ cargo() { [ "$1" != run ] || after -- "$@"; }
 
 
 def commands_of(script):
-    done = subprocess.run(["bash", "-c", f"{RECORDER}{script}\nwait"], capture_output=True, text=True, check=True)
-    assert not done.stderr, script
+    bash = ["bash", "-c", f"{RECORDER}{script}\nwait"]
+    done = subprocess.run(bash, cwd="empty", capture_output=True, text=True, check=True)
+    assert all(line.endswith("No such file or directory") for line in done.stderr.splitlines()), script
     return [command.split("\0")[:-1] for command in done.stdout.split("\1")[:-1]]
 
 
-def run(*arguments, cwd=None):
-    return subprocess.run([PROGRAM, *arguments], cwd=cwd, capture_output=True, text=True, check=False)
+def run(*arguments, cwd=None, columns=200):
+    env = os.environ | {"COLUMNS": str(columns)}
+    return subprocess.run([PROGRAM, *arguments], cwd=cwd, env=env, capture_output=True, text=True, check=False)
 
 
 def check(arguments):
@@ -100,6 +102,8 @@ HELP = dict(help_pages())
 def test_each_help_page_has_examples_that_work(command, folder):
     examples = re.search(r"^Examples?:\n((?:  .*\n)+)", HELP[command], re.MULTILINE)
     assert examples, HELP[command]
+    # Help is wrapped to the terminal, and a wrapped example breaks where it is pasted.
+    assert examples[1] in run(*command, "--help", columns=80).stdout
     commands = commands_of(examples[1].replace("| source", ""))
     assert any(tuple(arguments[: len(command)]) == command for arguments in commands)
     for arguments in commands:
@@ -117,7 +121,11 @@ def test_every_command_is_in_the_manual():
 def test_each_page_can_be_followed(page, folder):
     names = names_in_python()
     for language, code in BLOCK.findall(page.read_text()):
-        if language == "sh":
+        if language == "console":
+            language, code = "sh", "".join(re.findall(r"^\$ (.*\n)", code, re.M))
+        if language == "sql":
+            check(["sql", code])
+        elif language == "sh":
             for arguments in commands_of(code):
                 check(arguments)
         elif language == "python":
