@@ -17,7 +17,8 @@ from support import CHECKPOINTS, ROOT
 import forebay as fb
 
 PROGRAM = os.environ.get("FOREBAY") or shutil.which("forebay")
-PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = ["README.md", "examples/README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
+COMMANDS = ["sh", "console", "sql"]
 ELSEWHERE = re.compile(r"\b(s3|gs|az|abfss?|https?)://|\bcuda\b")
 RANDOM = {"vit": "vit", "resnet": "resnet-basic", "minilm": "bert", "siglip": "siglip", "qwen": "qwen2"}
 
@@ -57,7 +58,7 @@ def check(arguments):
         arguments = [*map(with_tiny_shapes, arguments), "--rows", "2"]
     done = run(*arguments)
     # Neighbouring examples are often alternatives, with one name for their output.
-    if "Replace it with --overwrite" in done.stderr:
+    if done.returncode == 1 and re.search("already .* --overwrite", done.stderr):
         done = run(*arguments, "--overwrite")
     # A random model may never close its JSON.
     assert done.returncode == 0 or (done.returncode == 3 and "not complete" in done.stderr), (arguments, done.stderr)
@@ -116,28 +117,32 @@ def test_every_command_is_in_the_manual():
     assert [command for command in HELP if command and f"forebay {command[0]}" not in manual] == []
 
 
+def blocks(page, *languages):
+    return [block for block in BLOCK.findall((ROOT / page).read_text()) if block[0] in languages]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, *COMMANDS)])
+def test_the_commands_of_each_page_work(page, folder):
+    for language, code in blocks(page, *COMMANDS):
+        script = "".join(re.findall(r"^\$ (.*\n)", code, re.M)) if language == "console" else code
+        for arguments in [["sql", code]] if language == "sql" else commands_of(script):
+            check(arguments)
+
+
 @pytest.mark.filterwarnings("ignore::forebay.JobWarning")
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-def test_each_page_can_be_followed(page, folder):
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
+def test_the_python_of_each_page_works(page, folder):
     names = names_in_python()
-    for language, code in BLOCK.findall(page.read_text()):
-        if language == "console":
-            language, code = "sh", "".join(re.findall(r"^\$ (.*\n)", code, re.M))
-        if language == "sql":
-            check(["sql", code])
-        elif language == "sh":
-            for arguments in commands_of(code):
-                check(arguments)
-        elif language == "python":
-            program = compile(code, page, "exec")
-            if not ELSEWHERE.search(code):
-                exec(program, names)  # noqa: S102
+    for _, code in blocks(page, "python"):
+        program = compile(code, f"an example of {page}", "exec")
+        if not ELSEWHERE.search(code):
+            exec(program, names)  # noqa: S102
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+@pytest.mark.parametrize("page", PAGES)
 def test_each_link_leads_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", BLOCK.sub("", page.read_text())):
-        path = page.parent / target if target else page
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", BLOCK.sub("", (ROOT / page).read_text())):
+        path = (ROOT / page).parent / target if target else ROOT / page
         assert path.exists(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
