@@ -124,7 +124,7 @@ def blocks(page, *languages):
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, *COMMANDS)])
 def test_the_commands_of_each_page_work(page, folder):
     for language, code in blocks(page, *COMMANDS):
-        script = "".join(re.findall(r"^\$ (.*\n)", code, re.M)) if language == "console" else code
+        script = "".join(re.findall(r"^\$ (.*\n)", code, re.MULTILINE)) if language == "console" else code
         for arguments in [["sql", code]] if language == "sql" else commands_of(script):
             check(arguments)
 
