@@ -70,6 +70,16 @@ impl RunOptions {
         Self { memory_limit, spill_dir, cancel, ..Self::default() }
     }
 
+    /// Refuses a URL where only a path will do. It would become a local folder with a name such as `s3:`.
+    pub(super) fn check_paths(&self) -> Result<()> {
+        for (flag, path) in [("--journal", &self.journal), ("--spill-dir", &self.spill_dir), ("--stats", &self.stats)] {
+            if path.as_ref().is_some_and(crate::io::store::is_url) {
+                return Err(Error::Invalid(format!("{flag} takes a path on this machine, not a URL")));
+            }
+        }
+        Ok(())
+    }
+
     /// The bytes that data in flight may take.
     pub(super) fn memory(&self) -> usize {
         self.memory_limit.unwrap_or_else(|| system::memory() / 4)

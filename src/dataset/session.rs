@@ -20,6 +20,7 @@ use crate::{Error, Result};
 
 /// A session whose operators spill beyond half of the run's memory.
 pub(super) fn session(options: &RunOptions) -> Result<SessionState> {
+    options.check_paths()?;
     let (folder, memory) = (options.temporary_folder(), options.memory() / 2);
     if options.spill_dir.is_some() {
         let probe = std::fs::create_dir_all(&folder).and_then(|()| tempfile::tempfile_in(&folder));

@@ -27,16 +27,17 @@ impl Dataset {
         if let Input::Files(source) = &self.source {
             source.check_outside(target, how)?;
         }
-        let end = |frame: Frame| frame.retain(|name| !is_hidden(name) || (by_partition && name == PARTITION));
-        // Sorted rows need only one file open at a time, however many folders there are.
-        let sorted =
-            (!how.partition_by.is_empty()).then(|| self.clone().sort(how.partition_by.iter().map(SortKey::ascending)));
+        let keys = Vec::from_iter(how.partition_by.iter().map(SortKey::ascending));
+        let end = |frame: Frame| {
+            how.check_columns(frame.schema(), frame.partitions)?;
+            // Sorted rows need only one file open at a time, however many folders there are.
+            frame.retain(|name| !is_hidden(name) || (by_partition && name == PARTITION))?.sort(&keys)
+        };
         let wants = Wants { partitions: by_partition, ..Wants::default() };
-        let plan = Plan::ending(sorted.as_ref().unwrap_or(self), options, wants, end)?;
+        let plan = Plan::ending(self, options, wants, end)?;
         if !matches!(self.source, Input::Files(_)) || plan.sources.len() > 1 {
             plan.sources.iter().try_for_each(|source| source.check_outside(target, how))?;
         }
-        how.check_columns(&plan.schema(), plan.partitions)?;
         let mut output = Output::prepare_with(target, how, options.overwrite, &|path| plan.reads(path))?;
         output.expect_partitions(plan.partitions.unwrap_or(0));
         Job::start(plan, output.path(), options)?.write(output)

@@ -6,7 +6,7 @@ mod form;
 mod prompting;
 
 use std::collections::HashSet;
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::fs;
 use std::path::Path;
 use std::sync::Arc;
@@ -32,7 +32,7 @@ const RESPONSE: &str = "response";
 
 /// Has a language model answer a prompt for each row. It adds `response`, `finish_reason`, `prompt_tokens`,
 /// `output_tokens` and `error`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Generate {
     /// A Hugging Face name, `NAME@REVISION`, or a folder.
@@ -64,6 +64,21 @@ pub struct Generate {
     pub kv_cache_bytes: Option<usize>,
     /// The settings that every model has.
     pub options: ModelOptions,
+}
+
+/// A journal in the cache is named after this text, so a job with free answers says nothing of their form.
+impl fmt::Debug for Generate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut text = f.debug_struct("Generate");
+        text.field("model", &self.model).field("prompt", &self.prompt).field("examples", &self.examples);
+        text.field("system", &self.system).field("raw", &self.raw).field("max_tokens", &self.max_tokens);
+        text.field("temperature", &self.temperature).field("top_p", &self.top_p).field("seed", &self.seed);
+        text.field("stop", &self.stop);
+        if !self.choices.is_empty() || self.json_schema.is_some() {
+            text.field("choices", &self.choices).field("json_schema", &self.json_schema);
+        }
+        text.field("kv_cache_bytes", &self.kv_cache_bytes).field("options", &self.options).finish()
+    }
 }
 
 impl Default for Generate {

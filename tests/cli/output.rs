@@ -116,6 +116,7 @@ fn flags_choose_the_format_and_the_partitions() {
     let piped = sandbox.forebay(&classify("out", &["--prefix", "new_", "--output-format", "jsonl"])).exits(0).stdout;
     let years = piped.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap()["year"].clone());
     assert_eq!(Vec::from_iter(years), [1970, 1971]);
-    sandbox.forebay(&classify("in.csv", &["-o", "x/", "--partition-by", "yaer"])).exits(1).says("yaer");
+    sandbox.forebay(&classify("in.csv", &["-o", "x/", "--partition-by", "yaer"])).exits(1).says("--partition-by: no");
+    sandbox.forebay(&classify("in.csv", &["--journal", "ftp://127.0.0.1/kept"])).exits(1).says("not a URL");
     sandbox.forebay(&classify("in.csv", &["-o", "x.parquet", "--compression", "zip"])).exits(2).says("zstd");
 }

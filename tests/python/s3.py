@@ -18,6 +18,7 @@ from pyarrow import fs
 
 HOST = "127.0.0.1"
 KEY, SECRET = "madeup", "madeupsecret"
+PARTS = ("master", "volume", "filer", "s3")
 PUBLIC = "public"
 """The bucket that anyone may read."""
 
@@ -133,7 +134,7 @@ def free_ports(count):
 @contextlib.contextmanager
 def server():
     """Starts `weed` from the PATH with the buckets `private` and `public`, and gives its port."""
-    services = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
+    services = [f"{part}.port{kind}" for part in PARTS for kind in ("", ".grpc")]
     ports = dict(zip(services, free_ports(len(services)), strict=True))
     owner = {"name": "owner", "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
     anyone = {"name": "anonymous", "actions": [f"Read:{PUBLIC}", f"List:{PUBLIC}"]}
@@ -153,6 +154,9 @@ def server():
                 yield ports["s3.port"]
             finally:
                 weed.kill()
+                # No flag moves these.
+                for part in PARTS:
+                    Path(f"/tmp/seaweedfs-{part}-grpc-{ports[f'{part}.port.grpc']}.sock").unlink(missing_ok=True)
 
 
 def await_port(port, process, log):

@@ -27,7 +27,7 @@ use object_store::{ClientConfigKey, ClientOptions, CredentialProvider};
 use tokio::sync::Mutex;
 
 use super::bucket::{Access, Store, causes};
-use super::clouds::{TIMEOUT, connector};
+use super::clouds::{TIMEOUT, connector, retries};
 use super::{Properties, run};
 use crate::io::{Error, Result};
 
@@ -52,6 +52,7 @@ pub async fn aws_credentials(properties: &Properties) -> Result<AwsCredentialPro
 pub(super) async fn connect(bucket: &str, properties: &Properties) -> io::Result<Access> {
     let settings = Settings::load(properties).await?;
     let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_http_connector(connector()?);
+    builder = builder.with_retry(retries());
     if std::env::var_os("AWS_TIMEOUT").is_none() {
         builder = builder.with_config(Key::Client(ClientConfigKey::Timeout), TIMEOUT);
     }

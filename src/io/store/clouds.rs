@@ -8,7 +8,7 @@ use futures::FutureExt;
 use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
 use object_store::client::SpawnedReqwestConnector;
 use object_store::gcp::{GcpCredential, GoogleCloudStorageBuilder, GoogleConfigKey};
-use object_store::{ClientConfigKey, CredentialProvider, StaticCredentialProvider};
+use object_store::{BackoffConfig, ClientConfigKey, CredentialProvider, RetryConfig, StaticCredentialProvider};
 
 use super::bucket::{Access, Store};
 use super::{Properties, runtime};
@@ -19,6 +19,12 @@ pub(super) const TIMEOUT: &str = "100s";
 /// How long the machine has to say that it has an identity in its cloud.
 const ROLE_TIMEOUT: Duration = Duration::from_secs(3);
 
+/// A pause is drawn from up to `base` times the last. With the default of two they hardly grow, and all are over in a
+/// few seconds, which is less than a throttled bucket needs.
+pub(super) fn retries() -> RetryConfig {
+    RetryConfig { max_retries: 12, backoff: BackoffConfig { base: 4.0, ..Default::default() }, ..Default::default() }
+}
+
 pub(super) fn connector() -> io::Result<SpawnedReqwestConnector> {
     runtime::handle().map(SpawnedReqwestConnector::new)
 }
@@ -26,6 +32,7 @@ pub(super) fn connector() -> io::Result<SpawnedReqwestConnector> {
 pub(super) fn gcs(bucket: &str, properties: &Properties) -> io::Result<Access> {
     use GoogleConfigKey::{ApplicationCredentials, BaseUrl, Client, ServiceAccount, ServiceAccountKey};
     let mut builder = GoogleCloudStorageBuilder::from_env().with_bucket_name(bucket).with_http_connector(connector()?);
+    builder = builder.with_retry(retries());
     if std::env::var_os("GOOGLE_TIMEOUT").is_none() {
         builder = builder.with_config(Client(ClientConfigKey::Timeout), TIMEOUT);
     }
@@ -54,7 +61,7 @@ pub(super) fn gcs(bucket: &str, properties: &Properties) -> io::Result<Access> {
 pub(super) fn azure(host: &str, properties: &Properties) -> io::Result<Access> {
     use AzureConfigKey::*;
     let mut builder = MicrosoftAzureBuilder::from_env().with_url(format!("abfs://{host}"));
-    builder = builder.with_http_connector(connector()?);
+    builder = builder.with_http_connector(connector()?).with_retry(retries());
     if std::env::var_os("AZURE_TIMEOUT").is_none() {
         builder = builder.with_config(Client(ClientConfigKey::Timeout), TIMEOUT);
     }
