@@ -8,16 +8,16 @@ use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchReader, UInt64Array};
-use arrow::compute::take_record_batch;
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::compute::{cast, take_record_batch};
+use arrow::datatypes::{DataType, FieldRef, Fields, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use arrow::ipc::reader::{FileReader, StreamReader};
 use arrow::ipc::writer::FileWriter;
 
 use super::listing::{InputFile, Listing};
 use super::output::Encoder;
-use super::table::{Pieces, Reader, StoredColumns, Survey, each_file, flatten};
-use super::{CsvOptions, Error, Result};
+use super::table::{self, Pieces, Reader, StoredColumns, Survey, each_file, flatten};
+use super::{CsvOptions, Error, Result, hive};
 
 const FILE_MAGIC: &[u8] = b"ARROW1";
 const STREAM_MAGIC: &[u8] = &[0xff; 4];
@@ -92,22 +92,40 @@ fn cut(batch: RecordBatch, batch_bytes: usize) -> impl Iterator<Item = Result<Re
     })
 }
 
+/// The file format allows one dictionary for a column, and each batch may bring its own, so their values are written.
 pub(super) struct IpcEncoder<W: Write>(FileWriter<W>);
 
 impl<W: Write> IpcEncoder<W> {
     pub(super) fn new(sink: W, schema: &Schema) -> io::Result<Self> {
-        FileWriter::try_new(sink, schema).map(Self).map_err(system_cause)
+        let schema = Schema::new(Fields::from_iter(schema.fields().iter().map(without_dictionaries)));
+        FileWriter::try_new(sink, &schema).map(Self).map_err(system_cause)
     }
 }
 
 impl<W: Write + Send> Encoder for IpcEncoder<W> {
     fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
-        self.0.write(batch).map_err(system_cause)
+        let schema = Arc::clone(self.0.schema());
+        let columns =
+            batch.columns().iter().zip(schema.fields()).map(|(column, field)| cast(column, field.data_type()));
+        let columns = columns.collect::<Result<_, _>>().map_err(system_cause)?;
+        self.0.write(&table::batch(&schema, columns, batch.num_rows())).map_err(system_cause)
     }
 
     fn finish(&mut self) -> io::Result<()> {
         self.0.finish().map_err(system_cause)
     }
+}
+
+fn without_dictionaries(field: &FieldRef) -> FieldRef {
+    let kind = match hive::plain(field.data_type()) {
+        DataType::List(item) => DataType::List(without_dictionaries(item)),
+        DataType::LargeList(item) => DataType::LargeList(without_dictionaries(item)),
+        DataType::FixedSizeList(item, width) => DataType::FixedSizeList(without_dictionaries(item), *width),
+        DataType::Map(entry, sorted) => DataType::Map(without_dictionaries(entry), *sorted),
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(without_dictionaries).collect()),
+        other => other.clone(),
+    };
+    Arc::new(field.as_ref().clone().with_data_type(kind))
 }
 
 /// Unwraps an error of the storage, so that a full disk reads as one.

@@ -45,6 +45,7 @@ def test_the_partitions_of_other_tools_become_columns(tmp_path, format):
     days = [dt.date(2024, 1, 1 + row % 2) for row in range(22)]
     table = pa.table({"id": range(22), "key": KEYS * 2, "year": [1970, None] * 11, "day": days})
     ds.write_dataset(table, tmp_path, format=format, partitioning=["key", "year", "day"], partitioning_flavor="hive")
+    ds.write_dataset(table, tmp_path / "_temporary/0", format=format)
     rows = getattr(fb, f"read_{format}")(tmp_path)
     assert rows.sort("id").to_arrow() == table
     assert [row["id"] for row in rows.filter((col("key") == "a/b") & (col("year") == 1970)).take_all()] == [12]
@@ -121,6 +122,14 @@ def test_a_sheet_is_read_below_its_title_with_its_types(tmp_path):
     assert fb.read_excel(tmp_path / "t.xlsx").take_all() == [{"first": "sheet"}]
     with pytest.raises(fb.Error, match='no sheet "sales"; found Sheet, Sales'):
         fb.read_excel(tmp_path / "t.xlsx", "sales").count()
+
+
+def test_batches_with_dictionaries_of_their_own_go_into_one_arrow_file(tmp_path):
+    words = [pa.array([word]).dictionary_encode() for word in "ab"]
+    lists = [pa.ListArray.from_arrays([0, 1], word) for word in words]
+    table = pa.table({"word": pa.chunked_array(words), "list": pa.chunked_array(lists)})
+    fb.from_arrow(table).write_arrow(tmp_path / "t.arrow")
+    assert pa.ipc.open_file(tmp_path / "t.arrow").read_all().to_pylist() == table.to_pylist()
 
 
 @pytest.mark.parametrize("kind", ["csv", "json", "arrow"])

@@ -14,6 +14,9 @@ use crate::io::manifest::{self, Manifest};
 use crate::io::store::{Storage, Version};
 use crate::io::{Error, Result, hive, numbered};
 
+/// Where Spark and Hadoop leave the files of attempts that were never committed, whose rows would be read twice.
+const UNCOMMITTED: &str = "_temporary";
+
 pub(super) struct Walk<'a> {
     listing: &'a mut Listing,
     selection: &'a mut dyn Selection,
@@ -92,6 +95,10 @@ impl<'a> Walk<'a> {
             }
             if follows && numbered::is_record(&entry) {
                 unsettled.extend(numbered::unsettled(storage, &path)?);
+                continue;
+            }
+            if follows && is_folder && entry == UNCOMMITTED {
+                self.listing.skipped += 1;
                 continue;
             }
             let matched = pattern.is_complete(&progress);
