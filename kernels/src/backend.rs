@@ -79,7 +79,7 @@ pub trait Backend: Send + Sync + Sized + 'static {
     fn load_indices(&mut self, indices: &[u32], out: &mut Self::Indices) -> Result<()>;
 
     /// Copies `step` to the device. Pair `i` of a head turns by `position * frequencies[i]` radians.
-    fn load_step(&mut self, step: &Step, frequencies: &[f32], out: &mut Self::Step) -> Result<()>;
+    fn load_step(&mut self, step: &Step, heads: Heads, frequencies: &[f32], out: &mut Self::Step) -> Result<()>;
 
     /// Copies RGB `images` (height × width × 3 bytes each) to the device and normalises them.
     fn load_images(&mut self, images: &[&[u8]], spec: &ImageSpec, out: &mut Self::Maps) -> Result<()>;

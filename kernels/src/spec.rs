@@ -81,7 +81,7 @@ pub enum NormKind {
 }
 
 /// The heads of an attention layer. A row of its input is every query head, then every key head, then every value head.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Heads {
     /// The number of query heads.
     pub query: usize,

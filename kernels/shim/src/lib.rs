@@ -28,7 +28,7 @@ use zune_jpeg::zune_core::options::DecoderOptions;
 use self::host::Guarded;
 
 /// Limits that small shapes cross.
-pub const SMALL: Limits = Limits { scratch_bytes: 1 << 16, shared_scores: 200 };
+pub const SMALL: Limits = Limits { scratch_bytes: 1 << 16, tile_pages: 3 };
 
 /// How the pretended GPU behaves, and what has happened on it.
 #[derive(Debug, Default)]

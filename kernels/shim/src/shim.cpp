@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
@@ -35,6 +36,9 @@ struct Meeting {
     unsigned round = 0;
 };
 
+// What a lane shows to the rest of its warp.
+using Offer = std::array<unsigned, 6>;
+
 struct Fibre {
     jmp_buf resume;
     bool done;
@@ -50,7 +54,7 @@ struct Block {
     std::function<void()> kernel;
     Meeting barrier, shuffles[BLOCK / LANES];
     // By the parity of the round, since a lane may offer its next value before another has taken its last.
-    uint64_t offered[2][BLOCK];
+    Offer offered[2][BLOCK];
 };
 
 thread_local Index thread_index, block_index;
@@ -110,12 +114,13 @@ bool run_block() {
     return true;
 }
 
-uint64_t shuffle(uint64_t value, int distance) {
+// What each lane of the warp offers.
+const Offer* exchange(const Offer& own) {
     Meeting& meeting = block->shuffles[thread_index.x / LANES];
-    uint64_t* offered = block->offered[meeting.round % 2];
-    offered[thread_index.x] = value;
+    Offer* offered = block->offered[meeting.round % 2];
+    offered[thread_index.x] = own;
     meet(meeting, LANES);
-    return offered[thread_index.x ^ distance];
+    return offered + thread_index.x / LANES * LANES;
 }
 
 template <typename To, typename From>
@@ -166,12 +171,38 @@ inline float rsqrtf(float value) { return 1.0f / sqrtf(value); }
 inline void __syncthreads() { shim::meet(shim::block->barrier, shim::BLOCK); }
 template <typename Value>
 Value __shfl_xor_sync(unsigned, Value value, int distance) {
-    return shim::bits_as<Value>(shim::shuffle(shim::bits_as<uint64_t>(value), distance));
+    const shim::Offer* lanes = shim::exchange(shim::bits_as<shim::Offer>(value));
+    return shim::bits_as<Value>(lanes[shim::thread_index.x % shim::LANES ^ distance]);
+}
+inline bool __any_sync(unsigned, bool holds) {
+    const shim::Offer* lanes = shim::exchange({holds});
+    return std::any_of(lanes, lanes + shim::LANES, [](const shim::Offer& offer) { return offer[0]; });
+}
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
+    unsigned word = 0;
+    for (int i = 0; i < 4; i++) word |= ((uint64_t(high) << 32 | low) >> 8 * (selector >> 4 * i & 7) & 0xff) << 8 * i;
+    return word;
+}
+inline unsigned pack_bf16(float low, float high) {
+    return __float2bfloat16(low).bits | unsigned(__float2bfloat16(high).bits) << 16;
+}
+// PTX's mma.m16n8k16. Each word is two terms of a sum.
+inline void mma_bf16(float (&sums)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {
+    const shim::Offer* lanes = shim::exchange({a[0], a[1], a[2], a[3], b[0], b[1]});
+    const int quad = shim::thread_index.x % shim::LANES / 4, part = shim::thread_index.x % 4;
+    for (int i = 0; i < 4; i++) {
+        for (int word = 0; word < 8; word++) {
+            const unsigned x = lanes[4 * quad + word % 4][i / 2 + word / 4 * 2];
+            const unsigned y = lanes[4 * (2 * part + i % 2) + word % 4][4 + word / 4];
+            sums[i] += __uint_as_float(x << 16) * __uint_as_float(y << 16);
+            sums[i] += __uint_as_float(x & 0xffff0000u) * __uint_as_float(y & 0xffff0000u);
+        }
+    }
 }
 using std::isfinite, std::max, std::min;
 
 #define __expf expf
-#define __logf logf
+#define quick_exp2 exp2f
 #define __sinf sinf
 #define __shared__ static thread_local
 #define threadIdx shim::thread_index

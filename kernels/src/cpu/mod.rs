@@ -202,7 +202,7 @@ impl Backend for Cpu {
         Ok(())
     }
 
-    fn load_step(&mut self, step: &Step, frequencies: &[f32], out: &mut Plan) -> Result<()> {
+    fn load_step(&mut self, step: &Step, _: Heads, frequencies: &[f32], out: &mut Plan) -> Result<()> {
         out.load(step, frequencies);
         Ok(())
     }

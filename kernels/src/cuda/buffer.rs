@@ -88,15 +88,10 @@ impl Maps {
 /// What ops keep between their own commands. The stream runs in order, so the next op can reuse it at once.
 #[derive(Default)]
 pub(super) struct Scratch {
-    /// Gates, unfolded windows, split heads or queries.
+    /// Gates, or unfolded windows.
     pub(super) wide: Buffer,
-    /// Attention's scores, or logits.
+    /// Logits.
     pub(super) scores: Buffer,
-    pub(super) weights: Buffer,
-    /// One span's keys and values.
-    pub(super) span: Buffer,
-    pub(super) results: Buffer,
-    pub(super) log_totals: Buffer,
     /// The bytes of images.
     pub(super) bytes: Buffer,
     /// Photos at their full size.

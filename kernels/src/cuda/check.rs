@@ -3,15 +3,12 @@
 
 use candle_core::{Device, Tensor};
 
+use super::Cuda;
 use super::device::Element;
-use super::{Cuda, Limits};
 use crate::{
     Activation, Backend, Choice, ConvSpec, Error, Heads, ImageSpec, Masks, NormKind, Penalty, Pick, Precision,
     Reference, Result, Span, Step, Workload,
 };
-
-/// Low enough that the check's prefix is attended to by matrix products.
-pub(super) const LIMITS: Limits = Limits { scratch_bytes: 1 << 30, shared_scores: 256 };
 
 const ROWS: usize = 24;
 const WIDTH: usize = 64;
@@ -187,7 +184,7 @@ impl<'a, B: Backend> Probe<'a, B> {
     fn attention(&mut self, heads: Heads) -> Result<()> {
         let mut qkv = self.input(heads.qkv_width())?;
         self.keep_matrix("attention", |backend, out| {
-            qkv.fresh(backend).and_then(|qkv| backend.attention(qkv, heads, &[ROWS / 2; 2], out))
+            qkv.fresh(backend).and_then(|qkv| backend.attention(qkv, heads, &[5, ROWS - 5], out))
         })
     }
 
@@ -223,7 +220,7 @@ impl<'a, B: Backend> Probe<'a, B> {
         let (mut qkv, mut cache) = (self.input(heads.qkv_width())?, self.backend.new_cache(heads, 4)?);
         let mut loaded = B::Step::default();
         self.keep_matrix("paged_attention", |backend, out| {
-            backend.load_step(&step, &frequencies, &mut loaded)?;
+            backend.load_step(&step, heads, &frequencies, &mut loaded)?;
             let qkv = qkv.fresh(backend)?;
             backend.paged_attention(qkv, heads, Some(&norms), &loaded, &mut cache, out)
         })

@@ -12,12 +12,30 @@
 #include <cuda_bf16.h>
 #define KERNEL(name, ...) extern "C" __global__ void __launch_bounds__(THREADS) VARIANT(name)(__VA_ARGS__)
 #define INLINE __device__ __forceinline__
+
+INLINE unsigned pack_bf16(float low, float high) {
+    unsigned bits;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+    return bits;
+}
+
+INLINE float quick_exp2(float power) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(power));
+    return power;
+}
+
+// tensor.cuh says which lane holds what.
+INLINE void mma_bf16(float (&sums)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+}
 #endif
 
 using bf16 = __nv_bfloat16;
 using f32 = float;
 
-// Rust has these too, in device.rs, cache.rs and step.rs.
+// Rust has these too, in device.rs, queue.rs, tiles.rs and ../step.rs.
 constexpr int THREADS = 256;
 constexpr int WARP = 32;
 constexpr int PAGE_TOKENS = 16;

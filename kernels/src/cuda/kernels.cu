@@ -2,6 +2,7 @@
 // V is 8 where rows are a multiple of that, and 1 elsewhere. `norm` becomes `norm_bf16_8`, `norm_f32_1` and so on.
 
 #include "common.cuh"
+#include "tensor.cuh"
 
 #define T bf16
 #define V 8

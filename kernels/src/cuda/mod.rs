@@ -25,6 +25,7 @@ mod photos;
 mod queue;
 mod step;
 mod table;
+mod tiles;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -49,15 +50,15 @@ use crate::{
 /// The sizes at which ops change their method. Tests lower them, to reach every path with small shapes.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// Scores and logits are computed in pieces of about this many bytes.
+    /// Logits are computed in pieces of about this many bytes.
     pub scratch_bytes: usize,
-    /// A span with this many queries × keys is attended to by matrix products.
-    pub shared_scores: usize,
+    /// The rows that a warp attends for have about this many pages of their own at most.
+    pub tile_pages: usize,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { scratch_bytes: 1 << 30, shared_scores: 1 << 15 }
+        Self { scratch_bytes: 1 << 30, tile_pages: 64 }
     }
 }
 
@@ -134,10 +135,7 @@ impl Backend for Cuda {
     }
 
     fn check(&mut self, workload: Workload) -> Result<()> {
-        let limits = std::mem::replace(&mut self.queue().limits, check::LIMITS);
-        let result = check::against_reference(self, workload);
-        self.queue().limits = limits;
-        result
+        check::against_reference(self, workload)
     }
 
     fn free_bytes(&self) -> Result<Option<usize>> {
@@ -186,8 +184,8 @@ impl Backend for Cuda {
         out.load(self.queue(), indices)
     }
 
-    fn load_step(&mut self, step: &Step, frequencies: &[f32], out: &mut Plan) -> Result<()> {
-        out.load(self.queue(), step, frequencies)
+    fn load_step(&mut self, step: &Step, heads: Heads, frequencies: &[f32], out: &mut Plan) -> Result<()> {
+        out.load(self.queue(), step, heads, frequencies)
     }
 
     fn load_images(&mut self, images: &[&[u8]], spec: &ImageSpec, out: &mut Maps) -> Result<()> {
@@ -257,7 +255,7 @@ impl Backend for Cuda {
 
     fn attention(&mut self, qkv: &Matrix, heads: Heads, lengths: &[usize], out: &mut Matrix) -> Result<()> {
         let queue = self.queue.get_mut().unwrap_or_else(PoisonError::into_inner);
-        self.sequences.attend(queue, &mut self.scratch, (qkv, heads, lengths), out)
+        self.sequences.attend(queue, (qkv, heads, lengths), out)
     }
 
     fn paged_attention(
@@ -269,8 +267,7 @@ impl Backend for Cuda {
         cache: &mut Cache,
         out: &mut Matrix,
     ) -> Result<()> {
-        let (queue, scratch) = self.parts();
-        cache.attend(queue, scratch, (qkv, heads, qk_norm), step, out)
+        cache.attend(self.queue(), (qkv, heads, qk_norm), step, out)
     }
 
     fn choose(&mut self, x: &Matrix, head: &Linear, choice: &Choice) -> Result<Chosen> {

@@ -2,6 +2,8 @@
 
 namespace VARIANT(ops) {
 
+#include "attention.cu"
+#include "cache.cu"
 #include "choose.cu"
 #include "conv.cu"
 #include "linear.cu"
@@ -9,10 +11,8 @@ namespace VARIANT(ops) {
 #include "norm.cu"
 #include "table.cu"
 
-// These lay out their own buffers, in rows that are a multiple of 8.
+// This moves single elements, and needs only one variant.
 #if V == 8
-#include "attention.cu"
-#include "cache.cu"
 #include "photos.cu"
 #endif
 

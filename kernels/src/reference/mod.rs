@@ -151,7 +151,7 @@ impl Backend for Reference {
         out.set(Tensor::new(indices, &self.device))
     }
 
-    fn load_step(&mut self, step: &Step, frequencies: &[f32], out: &mut Self::Step) -> Result<()> {
+    fn load_step(&mut self, step: &Step, _: Heads, frequencies: &[f32], out: &mut Self::Step) -> Result<()> {
         *out = attention::Plan::new(step, frequencies, &self.device, self.dtype)?;
         Ok(())
     }

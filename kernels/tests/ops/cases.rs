@@ -236,7 +236,7 @@ impl<B: Backend> Bench<B> {
         ];
         let (mut out, mut loaded) = (B::Matrix::default(), B::Step::default());
         for (query, key_value, dim, normed) in
-            [(1, 1, 6, false), (9, 3, 64, false), (8, 2, 128, true), (7, 1, 40, true)]
+            [(1, 1, 6, false), (9, 3, 64, false), (8, 2, 128, true), (17, 1, 40, true)]
         {
             let heads = Heads { query, key_value, dim };
             let frequencies = Vec::from_iter((0..dim / 2).map(|i| 1000f32.powf(-2.0 * i as f32 / dim as f32)));
@@ -251,7 +251,7 @@ impl<B: Backend> Bench<B> {
             for number in 0..3 {
                 let step = plan(&runs, &pages, number);
                 let mut qkv = self.matrix(step.slots.len(), heads.qkv_width())?;
-                self.backend.load_step(&step, &frequencies, &mut loaded)?;
+                self.backend.load_step(&step, heads, &frequencies, &mut loaded)?;
                 self.backend.paged_attention(
                     &mut qkv,
                     heads,

@@ -54,7 +54,7 @@ fn ops_that_cudnn_declines_still_match_the_reference() {
     let Some(gpu) = Shim::new() else { return };
     gpu.state().lacks_cudnn = true;
     WORKLOADS.into_iter().for_each(|workload| gpu.backend(Precision::Bf16, SMALL).check(workload).unwrap());
-    assert!(["unfold_bf16_8", "split_heads_bf16_8"].iter().all(|&name| gpu.state().launched.contains(name)));
+    assert!(["unfold_bf16_8", "attend_narrow_bf16_8"].iter().all(|&name| gpu.state().launched.contains(name)));
 }
 
 #[test]
@@ -65,7 +65,7 @@ fn the_start_up_check_names_the_op_that_is_wrong() {
         ("forbid", WORKLOADS[2], "the ids of choose with masks"),
         ("log_probability", WORKLOADS[2], "the scores of choose"),
         ("mean_rows", WORKLOADS[3], "mean_rows"),
-        ("gather_span", WORKLOADS[2], "paged_attention"),
+        ("rotate_and_store", WORKLOADS[2], "paged_attention"),
     ] {
         let Some(gpu) = Shim::new() else { return };
         gpu.state().broken_kernel = Some(kernel);

@@ -125,7 +125,7 @@ impl<B: Backend> Decoder<B> {
     ) -> Result<Chosen> {
         let picks = &choice.picks;
         let State { caches, step, tokens, buffers } = state;
-        backend.load_step(&batch.step, &self.config.frequencies, step)?;
+        backend.load_step(&batch.step, self.config.heads, &self.config.frequencies, step)?;
         backend.load_indices(&batch.tokens, tokens)?;
         if !picks.is_empty() {
             backend.load_indices(&batch.outputs, &mut buffers.wanted)?;
