@@ -62,25 +62,20 @@ pub(crate) unsafe fn run(call: &Call, operands: &Operands) {
 }
 
 fn product(call: &Product, Operands { x, weight, bias, residual, out }: Operands<View>) {
-    let &Product { rows, inputs, outputs, weight_by_input, batch, strides, finish, .. } = call;
+    let &Product { rows, inputs, outputs, finish, .. } = call;
     assert_eq!(call.bias, bias.0 != 0);
-    for matrix in 0..batch {
-        let [x_start, weight_start, out_start] = strides.map(|stride| matrix * stride);
-        let place = |output, input| if weight_by_input { input * outputs + output } else { output * inputs + input };
-        let weights =
-            Vec::from_iter((0..outputs * inputs).map(|i| weight.get(weight_start + place(i / inputs, i % inputs))));
-        for row in 0..rows {
-            let x = x.row(x_start + row * inputs, inputs);
-            for (output, weights) in weights.chunks(inputs).enumerate() {
-                let at = out_start + row * outputs + output;
-                let sum = dot(&x, weights) + bias.get(output) + residual.get(at);
-                let value = match finish {
-                    Finish::None => sum,
-                    Finish::Relu => sum.max(0.0),
-                    Finish::Gelu => 0.5 * sum * (1.0 + (0.797_884_6 * (sum + 0.044_715 * sum.powi(3))).tanh()),
-                };
-                out.set(at, value);
-            }
+    let weights = weight.row(0, outputs * inputs);
+    for row in 0..rows {
+        let x = x.row(row * inputs, inputs);
+        for (output, weights) in weights.chunks(inputs).enumerate() {
+            let at = row * outputs + output;
+            let sum = dot(&x, weights) + bias.get(output) + residual.get(at);
+            let value = match finish {
+                Finish::None => sum,
+                Finish::Relu => sum.max(0.0),
+                Finish::Gelu => 0.5 * sum * (1.0 + (0.797_884_6 * (sum + 0.044_715 * sum.powi(3))).tanh()),
+            };
+            out.set(at, value);
         }
     }
 }

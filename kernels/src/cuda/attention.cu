@@ -60,9 +60,11 @@ struct Rows {
     INLINE void add_page(const T* page, const Keys& keys, int count, const int (&visible)[2], int dim, float scale) {
         const int quad = lane_number() / 4, part = lane_number() % 4;
         // An unused place may hold a NaN, which no weight of zero would hide, so the last key is read in its stead.
-        const auto key_at = [&](int place) { return page + long(unsigned(min(place, count - 1))) * unsigned(keys.key); };
+        const auto key_at = [&](int at) { return page + long(unsigned(min(at, count - 1))) * unsigned(keys.key); };
         Eight key[2][D / 32], value[D / 64][4];
-        EACH(half, 2) EACH(chunk, D / 32) key[half][chunk] = load_eight(key_at(8 * half + quad), 32 * chunk + 8 * part, dim);
+        EACH(half, 2) EACH(chunk, D / 32) {
+            key[half][chunk] = load_eight(key_at(8 * half + quad), 32 * chunk + 8 * part, dim);
+        }
         const auto load_values = [&](int chunk) {
             EACH(i, 4) {
                 const T* head = key_at(8 * (i / 2) + 2 * part + i % 2) + keys.value;
@@ -132,7 +134,8 @@ struct Rows {
 template <int D>
 INLINE void attend(const T* qkv, Keys keys, const int* words, const int* positions, T* out, int key_head_stride,
                    int key_heads, int group, int dim, float scale) {
-    const int key_head = blockIdx.x % key_heads, number = blockIdx.x / key_heads * (THREADS / WARP) + threadIdx.x / WARP;
+    const int key_head = blockIdx.x % key_heads;
+    const int number = blockIdx.x / key_heads * (THREADS / WARP) + threadIdx.x / WARP;
     const Tile tile = reinterpret_cast<const Tile*>(words)[number];
     if (tile.first_row == tile.end_row) return;
     keys.start += key_head * key_head_stride;

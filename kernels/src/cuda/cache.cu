@@ -11,8 +11,8 @@ KERNEL(rotary_angles, const int* positions, const float* frequencies, float* ang
 
 // A team of `lanes` lanes takes one head of one token. It normalises and turns a query where it lies, does the same to
 // a key on its way to the cache, and copies a value there.
-KERNEL(rotate_and_store, T* qkv, const int* slots, const float* angles, const T* query_norm, const T* key_norm, T* cache,
-       int tokens, int heads, int key_heads, int dim, int lanes, float query_epsilon, float key_epsilon) {
+KERNEL(rotate_and_store, T* qkv, const int* slots, const float* angles, const T* query_norm, const T* key_norm,
+       T* cache, int tokens, int heads, int key_heads, int dim, int lanes, float query_epsilon, float key_epsilon) {
     const int team = thread_number() / lanes, first = thread_number() % lanes * V;
     const int token = team / (heads + 2 * key_heads), head = team % (heads + 2 * key_heads);
     const int slot = token < tokens ? slots[token] : NONE, pairs = slot == NONE ? 0 : dim / 2;

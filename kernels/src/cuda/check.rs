@@ -183,18 +183,18 @@ impl<'a, B: Backend> Probe<'a, B> {
 
     fn attention(&mut self, heads: Heads) -> Result<()> {
         let mut qkv = self.input(heads.qkv_width())?;
-        self.keep_matrix("attention", |backend, out| {
-            qkv.fresh(backend).and_then(|qkv| backend.attention(qkv, heads, &[5, ROWS - 5], out))
-        })
+        for (op, lengths) in [("attention", &[ROWS / 2; 2][..]), ("attention of mixed lengths", &[5, 1, ROWS - 6])] {
+            self.keep_matrix(op, |backend, out| {
+                qkv.fresh(backend).and_then(|qkv| backend.attention(qkv, heads, lengths, out))
+            })?;
+        }
+        Ok(())
     }
 
     fn texts(&mut self, heads: Heads) -> Result<()> {
         self.attention(heads)?;
         let (mut qkv, added, mut ends) =
             (self.input(heads.qkv_width())?, self.input(heads.qkv_width())?, B::Indices::default());
-        self.keep_matrix("attention of mixed lengths", |backend, out| {
-            qkv.fresh(backend).and_then(|qkv| backend.attention(qkv, heads, &[5, 1, ROWS - 6], out))
-        })?;
         self.keep("embed_add", |backend| {
             let sum = qkv.fresh(backend)?;
             backend.embed_add(&added.table, &added.rows, sum).and_then(|()| backend.read(sum))

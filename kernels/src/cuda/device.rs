@@ -79,7 +79,7 @@ pub enum Finish {
     Gelu,
 }
 
-/// `out = finish(x · weightᵀ + bias + residual)`, for each of a batch of matrices.
+/// `out = finish(x · weightᵀ + bias + residual)`, with a weight of outputs × inputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Product {
     /// The type of `x` and `weight`.
@@ -92,12 +92,6 @@ pub struct Product {
     pub inputs: usize,
     /// The columns of `out`.
     pub outputs: usize,
-    /// Whether `weight` is stored as inputs × outputs, not outputs × inputs.
-    pub weight_by_input: bool,
-    /// The number of products.
-    pub batch: usize,
-    /// The elements from one product's `x`, `weight` and `out` to the next one's.
-    pub strides: [usize; 3],
     /// Whether there is a bias.
     pub bias: bool,
     /// What follows the sum.

@@ -17,9 +17,7 @@ pub struct Linear {
 impl Product {
     /// One product with nothing added.
     pub(super) fn plain(element: Element, rows: usize, inputs: usize, outputs: usize) -> Self {
-        let (out_element, finish) = (element, Finish::None);
-        let (weight_by_input, batch, strides, bias) = (false, 1, [0; 3], false);
-        Self { element, out_element, rows, inputs, outputs, weight_by_input, batch, strides, bias, finish }
+        Self { element, out_element: element, rows, inputs, outputs, bias: false, finish: Finish::None }
     }
 }
 

@@ -105,7 +105,7 @@ impl<B: Backend> TextEncoder<B> {
         if self.is_causal {
             let plan = causal_step(&lengths);
             // With no frequencies, a decoder's attention rotates nothing.
-            backend.load_step(&plan, &vec![0.0; self.heads.dim / 2], step)?;
+            backend.load_step(&plan, self.heads, &vec![0.0; self.heads.dim / 2], step)?;
             if cache.as_ref().is_none_or(|&(_, pages)| pages < plan.pages.len()) {
                 let pages = plan.pages.len().next_power_of_two();
                 *cache = Some((backend.new_cache(self.heads, pages)?, pages));

@@ -11,8 +11,7 @@ use cudarc::cublas::sys::cublasOperation_t;
 use cudarc::cublaslt::result::{self, CublasError};
 use cudarc::cublaslt::sys::{
     self, cublasLtEpilogue_t as Epilogue, cublasLtMatmulDescAttributes_t as Setting,
-    cublasLtMatmulPreferenceAttributes_t as Preference, cublasLtMatrixLayoutAttribute_t as Layout,
-    cublasStatus_t as Status, cudaDataType,
+    cublasLtMatmulPreferenceAttributes_t as Preference, cublasStatus_t as Status, cudaDataType,
 };
 use cudarc::driver::CudaStream;
 
@@ -130,8 +129,7 @@ fn settings(product: &Product) -> Result<Owned<sys::cublasLtMatmulDesc_t>> {
     // This compute type, unlike the "fast" ones, never rounds floats to TF32.
     let raw = result::create_matmul_desc(sys::cublasComputeType_t::CUBLAS_COMPUTE_32F, cudaDataType::CUDA_R_32F)?;
     let settings = Owned(raw, result::destroy_matmul_desc);
-    let transpose =
-        if product.weight_by_input { cublasOperation_t::CUBLAS_OP_N } else { cublasOperation_t::CUBLAS_OP_T };
+    let transpose = cublasOperation_t::CUBLAS_OP_T;
     let epilogue = match (product.finish, product.bias) {
         (Finish::None, false) => Epilogue::CUBLASLT_EPILOGUE_DEFAULT,
         (Finish::None, true) => Epilogue::CUBLASLT_EPILOGUE_BIAS,
@@ -149,27 +147,14 @@ fn settings(product: &Product) -> Result<Owned<sys::cublasLtMatmulDesc_t>> {
 }
 
 fn layouts(product: &Product) -> Result<[Owned<sys::cublasLtMatrixLayout_t>; 3]> {
-    let &Product { element, out_element, rows, inputs, outputs, batch, strides, .. } = product;
+    let &Product { element, out_element, rows, inputs, outputs, .. } = product;
     // One of our matrices, of `count` rows that are `width` wide.
-    let layout = |element, count: usize, width: usize, stride: usize| {
+    let layout = |element, count: usize, width: usize| {
         let kind = if element == Element::F32 { cudaDataType::CUDA_R_32F } else { cudaDataType::CUDA_R_16BF };
         let raw = result::create_matrix_layout(kind, width as u64, count as u64, width as i64)?;
-        let (layout, setter) = (Owned(raw, result::destroy_matrix_layout), result::set_matrix_layout_attribute);
-        if batch > 1 {
-            // SAFETY: these are an int32_t and an int64_t, which counts elements.
-            unsafe {
-                set(setter, &layout, Layout::CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, batch as i32)?;
-                set(setter, &layout, Layout::CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, stride as i64)?;
-            }
-        }
-        Ok::<_, Error>(layout)
+        Ok::<_, Error>(Owned(raw, result::destroy_matrix_layout))
     };
-    let (count, width) = if product.weight_by_input { (inputs, outputs) } else { (outputs, inputs) };
-    Ok([
-        layout(element, count, width, strides[1])?,
-        layout(element, rows, inputs, strides[0])?,
-        layout(out_element, rows, outputs, strides[2])?,
-    ])
+    Ok([layout(element, outputs, inputs)?, layout(element, rows, inputs)?, layout(out_element, rows, outputs)?])
 }
 
 fn preferences() -> Result<Owned<sys::cublasLtMatmulPreference_t>> {
@@ -197,7 +182,7 @@ mod tests {
     #[test]
     fn cublaslt_accepts_the_descriptions_of_a_product() {
         let plain = Product::plain(Element::Bf16, 24, 64, 96);
-        let product = Product { batch: 3, strides: [1536, 6144, 2304], bias: true, finish: Finish::Gelu, ..plain };
+        let product = Product { bias: true, finish: Finish::Gelu, ..plain };
         let (settings, _, _) = (settings(&product).unwrap(), layouts(&product).unwrap(), preferences().unwrap());
         let attribute = Setting::CUBLASLT_MATMUL_DESC_BIAS_POINTER;
         // SAFETY: an address is as large as a pointer, and nothing reads through it.
