@@ -16,6 +16,7 @@ from node import Failed, Node, Skipped
 STEPS: list[tuple[str, int, Callable[[Node], str]]] = [
     ("ops", 60, steps.ops),
     ("tiny image models", 45, steps.tiny_image_models),
+    ("tiny encoders", 45, steps.tiny_encoders),
     ("tiny decoders", 45, steps.tiny_decoders),
     ("ResNet-50 against PyTorch", 90, partial(steps.full_image_model, name="resnet-50")),
     ("ViT-B/16 against PyTorch", 30, partial(steps.full_image_model, name="vit-b16")),

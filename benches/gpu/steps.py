@@ -9,7 +9,11 @@ import inputs
 import numpy as np
 from node import ANSWER_TOKENS, FOREBAY, PHOTOS, PROMPT_FLAGS, ROOT, SMOLLM, Failed, Node, Skipped
 
-CHECKPOINTS = sorted((ROOT / "checkpoints").iterdir())
+# Each tiny checkpoint, with what transformers, timm or sentence-transformers gave for it.
+SAVED = {path.parent: json.loads(path.read_text()) for path in sorted(ROOT.glob("checkpoints/*/expected.json"))}
+ENCODERS = [model for model, saved in SAVED.items() if isinstance(saved, dict)]
+DECODERS = [model for model in SAVED if (model / "generation_config.json").exists()]
+CLASSIFIERS = [model for model in SAVED if model not in ENCODERS + DECODERS]
 # Rows for forebay and for PyTorch on a GPU, and for either in a rehearsal.
 PHOTO_ROWS = (65_536, 16_384, 8)
 TEXT_ROWS = (65_536, 2048, 4)
@@ -35,18 +39,36 @@ def scores(node: Node, model: Path, precision: str, labels: int) -> np.ndarray:
 
 def tiny_image_models(node: Node) -> str:
     errors = {}
-    for model in (folder for folder in CHECKPOINTS if (folder / "pixels.png").exists()):
-        expected = np.array(json.loads((model / "expected.json").read_text()))
+    for model in CLASSIFIERS:
+        expected = np.array(SAVED[model])
         errors[model.name] = np.abs(scores(node, model, "f32", expected.shape[1]) - expected).max()
     worst = max(errors, key=errors.__getitem__)
     return require(errors[worst] < 0.01, f"{len(errors)} models; scores are within {errors[worst]:.4f} ({worst})")
 
 
+def tiny_encoders(node: Node) -> str:
+    cosines, table = {}, node.work / "texts.jsonl"
+
+    def compare(name: str, expected: list[list[float]], *arguments: object) -> None:
+        found = [row["embedding"] for row in node.forebay("embed", *arguments, "--precision", "f32")]
+        cosines[name] = (np.array(found) * expected).sum(axis=1).min()
+
+    for model in ENCODERS:
+        if pictures := SAVED[model].get("photos"):
+            compare(f"{model.name}, photos", pictures, PHOTOS, "-m", model)
+        if texts := [(text, row) for text, row in SAVED[model].get("texts", []) if text.strip()]:
+            table.write_text("".join(json.dumps({"text": text}) + "\n" for text, _ in texts))
+            compare(f"{model.name}, texts", [row for _, row in texts], table, "-m", model, "--text-column", "text")
+    worst = min(cosines, key=cosines.__getitem__)
+    return require(
+        cosines[worst] > 0.999, f"{len(cosines)} encoders; the least cosine is {cosines[worst]:.5f} ({worst})"
+    )
+
+
 def tiny_decoders(node: Node) -> str:
     wrong, count, table = [], 0, node.work / "prompts.jsonl"
-    for model in (folder for folder in CHECKPOINTS if (folder / "tokenizer.json").exists()):
-        cases = json.loads((model / "expected.json").read_text())
-        cases = [case for case in cases if not (case["system"] or case["examples"] or case["raw"])]
+    for model in DECODERS:
+        cases = [case for case in SAVED[model] if not (case["system"] or case["examples"] or case["raw"])]
         table.write_text("".join(json.dumps({"text": case["prompt"]}) + "\n" for case in cases))
         flags = ["--prompt", "{text}", "--max-tokens", cases[0]["max_tokens"], "--precision", "f32"]
         rows = node.forebay("generate", table, "-m", model, *flags)
