@@ -39,12 +39,12 @@ pub use dataset::{
     Progress, Resample, Resources, Rolling, RunOptions, Search, SortKey, Sql, Statistic, Stats, Value, Window, col,
     lit,
 };
-pub use dataset::{Fault, Gives, Map, Workers};
+pub use dataset::{Cluster, Fault, Gives, Map, Resident, Workers, serve};
 pub use engine::{MaxErrors, StageStats};
 pub use error::{Error, Result};
 pub use forebay_models::{BackendKind, DeviceChoice, Download, Precision, Simd};
 pub use io::{
-    ColumnType, Compression, CsvOptions, Format, IcebergField, IcebergTable, IcebergWrite, Source, WriteOptions,
+    ColumnType, Compression, CsvOptions, Format, IcebergField, IcebergTable, IcebergWrite, Shard, Source, WriteOptions,
 };
 pub use report::{ClassScores, Report, ReportOptions};
 pub use tasks::{Batch, Classify, Embed, Generate, Loaded, Loading, Model, ModelOptions, pull, pull_with};

@@ -33,7 +33,7 @@ class JobWarning(UserWarning):
 
 # Any other flag is the argument of its name.
 _SPELLINGS = {
-    **{flag: f"fb.init({flag.replace('-', '_')}=...)" for flag in ("journal", "memory-limit", "shard", "spill-dir")},
+    **{flag: f"fb.init({flag.replace('-', '_')}=...)" for flag in ("journal", "memory-limit", "spill-dir")},
     "day-first": "dayfirst=True",
     "features": "--features",
     "month-first": "dayfirst=False",

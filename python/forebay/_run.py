@@ -31,7 +31,7 @@ class Run:
         draws = _progress.in_notebook() and not settings.get("quiet")
         if draws:
             settings["quiet"] = True
-        job = _native.Job(self._plan and self._plan.build(), self._action, self._arguments, settings)
+        job = _native.Job(self._plan and self._plan.build(), self._action, self._arguments, settings, _session.cluster)
         bars = _progress.Bars(lambda: json.loads(job.progress())) if draws else None
         kind = "waiting"
         try:

@@ -21,15 +21,17 @@ class Writers(Base):
         compression: Compression | None = "snappy",
         row_group_size: int | None = None,
         partition_cols: Names | None = None,
+        shard: str | None = None,
         overwrite: bool = False,
     ) -> Stats:
         """Writes one file if `path` ends in `.parquet`, and otherwise a folder of parts. It may be a URL.
 
         `partition_cols` makes folders such as `year=2024`. An existing output is replaced only with `overwrite`.
+        With `shard="3/8"`, only that eighth of the rows is computed, into a folder that the other shards write too.
         """
         rows = None if row_group_size in (None, -1) else _arguments.whole("row_group_size", row_group_size or 0, 1)
         how = {"compression": compression or "none", "row_group_size": rows}
-        return self._write(path, "parquet", overwrite, partition_cols, **how)
+        return self._write(path, "parquet", overwrite, partition_cols, shard=shard, **how)
 
     def write_csv(
         self,
@@ -37,6 +39,7 @@ class Writers(Base):
         *,
         name_function: Callable[[int], str] | None = None,
         partition_cols: Names | None = None,
+        shard: str | None = None,
         overwrite: bool = False,
     ) -> Stats:
         """Writes one file if `path` ends in `.csv`, and otherwise a folder of parts.
@@ -45,19 +48,23 @@ class Writers(Base):
         what `name_function` makes of that number.
         """
         if name_function is None:
-            return self._write(path, "csv", overwrite, partition_cols)
+            return self._write(path, "csv", overwrite, partition_cols, shard=shard)
         if "*" not in _arguments.path(path):
             raise ValueError('name_function needs a * in the path, as in "out/*.csv"')
         names = [str(name_function(number)) for number in range(self._copy().num_blocks())]
-        return self._write(path, "csv", overwrite, partition_cols, file_names=names)
+        return self._write(path, "csv", overwrite, partition_cols, shard=shard, file_names=names)
 
-    def write_json(self, path: Path, *, partition_cols: Names | None = None, overwrite: bool = False) -> Stats:
+    def write_json(
+        self, path: Path, *, partition_cols: Names | None = None, shard: str | None = None, overwrite: bool = False
+    ) -> Stats:
         """Writes JSON Lines: one file if `path` ends in `.jsonl`, and otherwise a folder of parts."""
-        return self._write(path, "json_lines", overwrite, partition_cols)
+        return self._write(path, "json_lines", overwrite, partition_cols, shard=shard)
 
-    def write_arrow(self, path: Path, *, partition_cols: Names | None = None, overwrite: bool = False) -> Stats:
+    def write_arrow(
+        self, path: Path, *, partition_cols: Names | None = None, shard: str | None = None, overwrite: bool = False
+    ) -> Stats:
         """Writes Arrow IPC: one file if `path` ends in `.arrow`, and otherwise a folder of parts."""
-        return self._write(path, "arrow", overwrite, partition_cols)
+        return self._write(path, "arrow", overwrite, partition_cols, shard=shard)
 
     def write_excel(self, path: Path, *, overwrite: bool = False) -> Stats:
         """Writes an `.xlsx` workbook, in which no cell is a formula."""

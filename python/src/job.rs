@@ -19,6 +19,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::actions;
+use crate::cluster::PyCluster;
 use crate::errors::exception;
 use crate::steps::PyDataset;
 use crate::values::Arguments;
@@ -80,19 +81,24 @@ pub(crate) struct Job {
 #[pymethods]
 impl Job {
     #[new]
+    #[pyo3(signature = (dataset, action, arguments, settings, cluster = None))]
     fn start(
         dataset: Option<PyRef<'_, PyDataset>>,
         action: &str,
         arguments: &Bound<'_, PyAny>,
         settings: &Bound<'_, PyAny>,
+        cluster: Option<Py<PyAny>>,
     ) -> PyResult<Self> {
         let dataset = dataset.map(|dataset| dataset.0.clone());
         let work = actions::prepare(dataset, &Arguments { call: action, object: arguments })?;
         let settings = Settings::parse(settings)?;
         let watch = Arc::new(Watch::new(settings.quiet));
         let observer = Arc::clone(&watch);
-        let options =
-            RunOptions { observer: Some(Arc::new(move |progress| observer.observe(progress))), ..settings.options() };
+        let options = RunOptions {
+            observer: Some(Arc::new(move |progress| observer.observe(progress))),
+            cluster: cluster.map(|cluster| Arc::new(PyCluster(cluster)) as Arc<dyn forebay::Cluster>),
+            ..settings.options()
+        };
         let cancel = options.cancel.clone();
 
         let (sender, inbox) = sync_channel(2);

@@ -4,6 +4,7 @@
 //! [`job`] runs without the GIL. Behaviour stays in the engine.
 
 mod actions;
+mod cluster;
 mod errors;
 mod function;
 mod job;
@@ -34,9 +35,12 @@ fn command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add_class::<cluster::Workers>()?;
     module.add_class::<job::Job>()?;
     module.add_class::<steps::PyDataset>()?;
     module.add_function(wrap_pyfunction!(command, module)?)?;
+    module.add_function(wrap_pyfunction!(cluster::resident, module)?)?;
+    module.add_function(wrap_pyfunction!(cluster::serve, module)?)?;
     module.add_function(wrap_pyfunction!(job::resources, module)?)?;
     module.add_function(wrap_pyfunction!(photos::decode_photo, module)?)?;
     module.add_function(wrap_pyfunction!(photos::encode_photo, module)?)?;

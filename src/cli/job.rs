@@ -146,6 +146,7 @@ impl EngineFlags {
             journal: self.journal.clone(),
             stats: self.stats.clone(),
             stages_in_turn: false,
+            cluster: None,
             observer: Some(Arc::new(move |progress| observer.show(progress))),
             cancel: signals.watch()?,
         })

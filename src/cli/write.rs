@@ -1,6 +1,6 @@
 //! The flags for writing a table.
 
-use forebay::{Compression, Format, WriteOptions};
+use forebay::{Compression, Format, Shard, WriteOptions};
 
 use super::values;
 
@@ -21,12 +21,15 @@ pub(super) struct WriteFlags {
     /// For Parquet: the rows in each row group [default: about 16 MiB of them, and at most 131072]
     #[arg(long, value_name = "N", value_parser = values::at_least_one, help_heading = OUTPUT)]
     row_group_size: Option<usize>,
+    /// Do only shard I of N, counted from zero, into a folder that all N write: one task of a Slurm array
+    #[arg(long, value_name = "I/N", requires = "output", help_heading = OUTPUT)]
+    shard: Option<Shard>,
 }
 
 impl WriteFlags {
     pub(super) fn options(&self) -> WriteOptions {
-        let Self { output_format: format, compression, row_group_size, .. } = *self;
+        let Self { output_format: format, compression, row_group_size, shard, .. } = *self;
         let partition_by = self.partition_by.clone();
-        WriteOptions { format, partition_by, compression, row_group_size, ..WriteOptions::default() }
+        WriteOptions { format, partition_by, compression, row_group_size, shard, ..WriteOptions::default() }
     }
 }

@@ -15,10 +15,9 @@ use datafusion::execution::SendableRecordBatchStream;
 use futures::StreamExt;
 
 use super::plan::Plan;
-use super::{Cancel, Progress, RunOptions, Stats, classes, journal_folder, system};
+use super::{Cancel, Progress, RunOptions, Stats, journal_folder, system};
 use crate::engine::{Clock, Meter, Settings, Stage, journal, lock};
 use crate::io::Output;
-use crate::tasks::Loading;
 use crate::{Error, Result};
 
 const REPORT_EVERY: Duration = Duration::from_millis(100);
@@ -61,20 +60,11 @@ impl Job {
         let loading_started = Instant::now();
         let mut pools = Vec::new();
         for (index, operator) in plan.operators.iter().enumerate() {
-            options.tell(Progress::Loading);
-            let (operator, side_table, audience) = (Arc::clone(operator), plan.side_table(index)?, options.clone());
-            let sources = plan.inputs();
-            let loaded = options.cancel.race(move || {
-                let on_download = &|download| audience.tell(Progress::Downloading(&download));
-                operator.model.load(Loading {
-                    columns: &operator.reads,
-                    side_table,
-                    cores,
-                    memory: system::memory(),
-                    on_download,
-                    classes: &|| classes::of(&sources, &audience),
-                })
-            })?;
+            if let Some(remote) = &operator.remote {
+                remote.assign(operator, plan.inputs(), (&journal, plan.subset), plan.most_rows(operator))?;
+                continue;
+            }
+            let loaded = operator.load(plan.side_table(index)?, plan.inputs(), cores, options)?;
             stats.device.get_or_insert(loaded.device);
             stats.precision.get_or_insert(loaded.precision);
             pools.push(loaded.pool);
@@ -84,7 +74,7 @@ impl Job {
         stats.load_seconds += loading.as_secs_f64();
         let started = plan.earlier.last().map_or_else(Instant::now, |earlier| earlier.started + loading);
 
-        for (operator, pool) in plan.operators.iter().zip(pools) {
+        for (operator, pool) in plan.operators.iter().filter(|operator| operator.remote.is_none()).zip(pools) {
             let (folder, temporary) = (journal.clone(), options.temporary_folder());
             let (fingerprint, subset) = (pool.fingerprint.clone(), plan.subset);
             let settings = Settings {
@@ -198,7 +188,11 @@ impl Job {
         let stages = meters().enumerate().flat_map(|(index, meter)| {
             meter.stages().into_iter().skip(usize::from(index > 0 && !meter.is_of_function))
         });
+        let remote = self.plan.operators.first().and_then(|first| first.remote.as_ref()?.place.get().cloned());
+        let (device, precision) = remote.unzip();
         Stats {
+            device: self.stats.device.clone().or(device),
+            precision: self.stats.precision.clone().or(precision),
             rows: meters()
                 .find(|meter| !meter.is_of_function)
                 .map_or(self.stats.written_rows, |meter| meter.rows.load(Relaxed)),

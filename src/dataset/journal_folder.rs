@@ -24,6 +24,9 @@ pub(super) fn choose(plan: &Plan, output: Option<&Path>, options: &RunOptions) -
         fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder)).map_err(fault(folder))?;
         return Ok(folder.clone());
     }
+    // Shards that shared a journal would each read all of it.
+    let own = output.zip(plan.shard).map(|(folder, shard)| folder.join(format!("shard-{}", shard.label())));
+    let output = own.as_deref().or(output);
     if let Some(output) = output.filter(|output| !store::is_url(output)) {
         return Ok(match output.file_name().filter(|_| !stands_alone(output)) {
             Some(name) => output.with_file_name(hidden_name(name)),

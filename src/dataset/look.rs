@@ -8,7 +8,7 @@ use super::lower::Wants;
 use super::memory::{Memory, Table};
 use super::physical::data_bytes;
 use super::plan::Plan;
-use super::{Aggregate, Batches, Dataset, Input, RunOptions, SortKey};
+use super::{Aggregate, Batches, Dataset, Input, RunOptions, SortKey, cluster};
 use crate::io::PARTITION;
 use crate::{Error, Result};
 
@@ -25,7 +25,8 @@ impl Dataset {
 
     /// The operators that would run, one a line, each above those that feed it. This loads no model.
     pub fn explain(&self, options: &RunOptions) -> Result<String> {
-        Ok(Plan::unstarted(self, options)?.explain())
+        let plan = Plan::unstarted(self, options)?.explain();
+        Ok(if options.cluster.is_some() { cluster::with_places(&plan) } else { plan })
     }
 
     /// The number of rows. The job runs only if the inputs' own counts do not settle it.

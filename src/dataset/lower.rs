@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::frame::Frame;
 use super::inference::{InferenceNode, Operator};
 use super::job::Earlier;
-use super::{Dataset, Progress, RunOptions, session};
+use super::{Dataset, Input, Progress, RunOptions, Step, cluster, session};
 use crate::engine::{Meter, lock};
 use crate::io::iceberg::IcebergScan;
 use crate::io::{Depth, KEY, PARTITION, Scan, Source};
@@ -71,8 +71,14 @@ impl Lowering {
             })
         };
         let (mut frame, mut sorted) = (dataset.source.lower(self, from(0))?, dataset.source.sorted());
+        if matches!(dataset.source, Input::Sql(_)) {
+            frame = cluster::deal_files(frame, dataset, 0, self)?;
+        }
         for (index, step) in dataset.steps.iter().enumerate() {
             frame = step.lower(frame, &sorted, self, from(index + 1))?;
+            if matches!(step, Step::Aggregate(_)) {
+                frame = cluster::deal_files(frame, dataset, index + 1, self)?;
+            }
             let is_number = |name: &str| frame.field(name, "").is_ok_and(|field| field.data_type().is_numeric());
             sorted = step.sorted_after(sorted, is_number);
         }
@@ -97,8 +103,8 @@ impl Lowering {
         if let Some(table) = super::iceberg::addressed(&source)? {
             return self.iceberg(table, wants);
         }
-        // A trial that failed would run the models and functions twice.
-        let is_costly = wants.small_batches || !lock(&self.found).meters.is_empty();
+        // A trial that failed would run the models, functions and workers twice.
+        let is_costly = wants.small_batches || self.options.cluster.is_some() || !lock(&self.found).meters.is_empty();
         let scan = self.open(source, if is_costly { Depth::Whole } else { self.depth })?;
         let frame = self.table(scan.table(self.batch_bytes(wants)), scan.rows())?;
         Ok(Frame { partitions: Some(if frame.has(PARTITION) { scan.files() as usize } else { 1 }), ..frame })
@@ -128,7 +134,7 @@ impl Lowering {
     pub(super) fn infer(&self, frame: Frame, model: Arc<dyn Model>) -> Result<Frame> {
         let needs_key = !frame.has(KEY) && model.reads(frame.schema())?.iter().any(|name| name == KEY);
         let frame = if needs_key { frame.scrambled_numbers(KEY, 0)? } else { frame };
-        let operator = Arc::new(Operator::new(model, frame.schema())?);
+        let operator = Arc::new(Operator::new(model, frame.schema(), self.options.cluster.as_ref())?);
         lock(&self.found).operators.push(Arc::clone(&operator));
         lock(&self.found).meters.push(Arc::clone(&operator.meter));
         let node = Arc::new(InferenceNode::new(operator, frame.plan)?);

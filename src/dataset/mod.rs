@@ -10,6 +10,7 @@
 
 mod batch;
 mod classes;
+mod cluster;
 mod embeddings;
 mod exact;
 mod expr;
@@ -29,6 +30,7 @@ mod plan;
 mod report;
 mod run;
 mod session;
+mod shard;
 mod sql;
 mod stage;
 mod stats;
@@ -44,6 +46,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::cluster::{Cluster, Resident, serve};
 pub use self::embeddings::{Fit, FitReport, Search};
 pub use self::expr::{Expr, Value, col, lit};
 use self::input::Input;

@@ -7,7 +7,7 @@ use std::thread;
 use forebay_models::{Device, DeviceChoice, Download};
 use tokio::sync::{oneshot, watch};
 
-use super::{Stats, system};
+use super::{Cluster, Stats, system};
 use crate::{Error, Result};
 
 /// Told how a job is going. It is called on the job's own threads, so it should be quick.
@@ -31,6 +31,8 @@ pub struct RunOptions {
     /// Prepares every row before the model takes any, so that each stage can be timed alone. All the rows are then
     /// in memory at once, whatever the limit.
     pub stages_in_turn: bool,
+    /// Other machines, to run the models and to aggregate the files of a table.
+    pub cluster: Option<Arc<dyn Cluster>>,
     /// Receives the run's progress.
     pub observer: Option<Observer>,
     /// Stops the run from another thread.

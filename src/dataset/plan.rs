@@ -28,7 +28,7 @@ use super::stage::StageNode;
 use super::{Dataset, Progress, RunOptions, session, trial};
 use crate::engine::{Meter, lock};
 use crate::io::iceberg::IcebergScan;
-use crate::io::{Depth, Scan, Source};
+use crate::io::{Depth, Scan, Shard, Source};
 use crate::tasks::Provenance;
 use crate::{Error, Result};
 
@@ -46,6 +46,8 @@ pub(super) struct Plan {
     pub(super) id: u128,
     /// A hash of the steps that leave rows out, if there are any.
     pub(super) subset: Option<u64>,
+    /// The shard of a folder that it writes.
+    pub(super) shard: Option<Shard>,
     /// The files that it reads, as they were named.
     pub(super) sources: Vec<Source>,
     /// The same files, once checked.
@@ -164,6 +166,7 @@ impl Plan {
             subset,
             memory_per_model: (memory - memory / 16 - table_memory) / operators.len().max(1),
             partitions: frame.partitions,
+            shard: None,
             operators,
             meters,
             earlier,
@@ -208,15 +211,19 @@ impl Plan {
         self.sources.iter().cloned().map(Dataset::read).chain(tables).collect()
     }
 
+    /// Of everything that the job reads.
+    pub(super) fn fingerprints(&self) -> Result<Vec<u64>> {
+        let files = self.scans.iter().chain(self.side_tables.iter().flatten()).map(|scan| Ok(scan.fingerprint()?));
+        files.chain(self.iceberg.iter().map(|table| Ok(table.snapshot.unwrap_or(0) as u64))).collect()
+    }
+
     pub(super) fn skipped_files(&self) -> u64 {
         self.scans.iter().map(Scan::skipped_files).sum()
     }
 
     /// All the rows of the side table of the model with this index, if it has one.
     pub(super) fn side_table(&self, model: usize) -> Result<Option<RecordBatch>> {
-        let Some(scan) = &self.side_tables[model] else { return Ok(None) };
-        let batches = scan.batches(1 << 20).collect::<Result<Vec<_>, _>>()?;
-        Ok(Some(arrow::compute::concat_batches(&scan.schema(), &batches)?))
+        self.side_tables[model].as_ref().map(whole).transpose()
     }
 
     /// An upper bound on the rows that reach a model. Below a filter it would mislead, so there is none.
@@ -294,6 +301,12 @@ impl Drop for Plan {
             runtime.shutdown_timeout(Duration::from_secs(2));
         }
     }
+}
+
+/// All the rows of a small table.
+pub(super) fn whole(scan: &Scan) -> Result<RecordBatch> {
+    let batches = scan.batches(1 << 20).collect::<Result<Vec<_>, _>>()?;
+    Ok(arrow::compute::concat_batches(&scan.schema(), &batches)?)
 }
 
 fn extension<T: 'static>(plan: &LogicalPlan) -> Option<&T> {

@@ -6,6 +6,7 @@ use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 
+use super::RunOptions;
 use crate::engine::StageStats;
 use crate::{Error, Result};
 
@@ -48,6 +49,15 @@ impl Stats {
         let load = |stage: &StageStats| stage.busy_seconds / stage.threads as f64;
         let slowest = self.stages.iter().max_by(|a, b| load(a).total_cmp(&load(b)))?;
         Some((&slowest.name, (load(slowest) / self.seconds).min(1.0)))
+    }
+
+    /// Ends a run that had nothing to do.
+    pub(super) fn of_nothing(options: &RunOptions, is_data: impl Fn(&Path) -> bool) -> Result<Self> {
+        let stats = Self::default();
+        if let Some(path) = &options.stats {
+            Self::check_target(path, options.overwrite, is_data).and_then(|()| stats.save(path))?;
+        }
+        Ok(stats)
     }
 
     pub(super) fn save(&self, path: &Path) -> Result<()> {

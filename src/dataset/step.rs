@@ -8,6 +8,7 @@ use super::embeddings::Nearest;
 use super::frame::Frame;
 use super::lower::{Lowering, Wants};
 use super::ops::{Aggregate, Aggregation, Join, Melt, Partitioning, Resample, Rolling, SortKey};
+use super::shard::Cut;
 use super::user::{MapStep, OnImage};
 use super::{Dataset, Expr};
 use crate::tasks::{Classify, Embed, Generate, Model};
@@ -32,6 +33,7 @@ pub(super) enum Step {
     Melt(Melt),
     Repartition(Partitioning),
     Partition(usize),
+    Shard(Cut),
     Aggregate(Aggregation),
     Describe,
     Corr,
@@ -111,7 +113,7 @@ impl Step {
                 up_to(sorted, &|name| if summed.is_empty() { is_number(name) } else { summed.contains(name) })
             }
             Self::Sort(_) | Self::Filter(_) | Self::Limit(_) | Self::Tail(_) | Self::Distinct(_) => sorted,
-            Self::Repartition(_) | Self::Partition(_) => sorted,
+            Self::Repartition(_) | Self::Partition(_) | Self::Shard(_) => sorted,
             Self::Map(step) => up_to(sorted, &|name| step.may_unsort(name)),
             _ if self.model().is_some() => sorted,
             _ => Vec::new(),
@@ -137,6 +139,7 @@ impl Step {
             Self::Melt(melt) => frame.melt(melt),
             Self::Repartition(how) => frame.repartition(how, sorted, wants),
             Self::Partition(number) => frame.partition(*number),
+            Self::Shard(cut) => cut.lower(frame, lowering, wants),
             Self::Aggregate(aggregation) => frame.aggregate(aggregation),
             Self::Describe => frame.describe(),
             Self::Corr => frame.corr(),

@@ -5,7 +5,7 @@ use super::input::Input;
 use super::job::Job;
 use super::lower::Wants;
 use super::plan::Plan;
-use super::{Dataset, RunOptions, SortKey, Stats};
+use super::{Dataset, Progress, RunOptions, SortKey, Stats};
 use crate::Result;
 use crate::io::iceberg::parse_address;
 use crate::io::{Output, PARTITION, WriteOptions};
@@ -34,11 +34,22 @@ impl Dataset {
             frame.retain(|name| !is_hidden(name) || (by_partition && name == PARTITION))?.sort(&keys)
         };
         let wants = Wants { partitions: by_partition, ..Wants::default() };
-        let plan = Plan::ending(self, options, wants, end)?;
+        let shard = how.shard.map(|shard| self.clone().shard(shard)).transpose()?;
+        let mut plan = Plan::ending(shard.as_ref().unwrap_or(self), options, wants, end)?;
         if !matches!(self.source, Input::Files(_)) || plan.sources.len() > 1 {
             plan.sources.iter().try_for_each(|source| source.check_outside(target, how))?;
         }
+        plan.shard = how.shard;
+        let share = how.shard.map(|shard| self.share(shard, &plan, how)).transpose()?;
+        if let Some(share) = share.as_ref().filter(|_| !options.overwrite)
+            && let Some(rows) = Output::finished(target, share)?
+        {
+            let note = format!("{target}: shard {} is finished already, with {rows} rows.", share.shard);
+            options.tell(Progress::Note(&note));
+            return Stats::of_nothing(options, |path| plan.reads(path));
+        }
         let mut output = Output::prepare_with(target, how, options.overwrite, &|path| plan.reads(path))?;
+        output.record(share);
         output.expect_partitions(plan.partitions.unwrap_or(0));
         Job::start(plan, output.path(), options)?.write(output)
     }

@@ -113,8 +113,7 @@ impl<T: Task> Collector<'_, T> {
         for (row, result) in (first_row..).zip(results) {
             let reason = result.as_ref().err().map(String::as_str);
             if let Some(reason) = reason {
-                self.meter.failed.fetch_add(1, Relaxed);
-                self.meter.first_failure.get_or_init(|| format!("row {row}: {reason}"));
+                self.meter.count_failure(row, reason);
             }
             self.tolerance.count(reason)?;
             reasons.append_option(reason);

@@ -105,6 +105,12 @@ impl Meter {
         Self { is_of_function: true, ..Self::default() }
     }
 
+    /// `row` is counted from one.
+    pub(crate) fn count_failure(&self, row: u64, reason: &str) {
+        self.failed.fetch_add(1, Relaxed);
+        self.first_failure.get_or_init(|| format!("row {row}: {reason}"));
+    }
+
     pub(crate) fn add_stage(&self, name: &str, threads: usize) -> Arc<Stage> {
         let stage = Stage::new(name, threads);
         lock(&self.stages).push(Arc::clone(&stage));

@@ -42,6 +42,7 @@ pub use pool::Pool;
 pub(crate) use pool::{Columns, Settings};
 pub use task::{Locating, Remote, Row, RowError, Task};
 pub use tolerance::MaxErrors;
+pub(crate) use tolerance::Tolerance;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -44,7 +44,7 @@ impl fmt::Display for MaxErrors {
     }
 }
 
-pub(super) struct Tolerance {
+pub(crate) struct Tolerance {
     limit: Option<MaxErrors>,
     /// An upper bound on the rows of the job, if one is known.
     most_rows: Option<u64>,
@@ -55,12 +55,12 @@ pub(super) struct Tolerance {
 }
 
 impl Tolerance {
-    pub(super) fn new(limit: Option<MaxErrors>, most_rows: Option<u64>) -> Self {
+    pub(crate) fn new(limit: Option<MaxErrors>, most_rows: Option<u64>) -> Self {
         Self { limit, most_rows, rows: 0, failed: 0, streak: 0, last_reason: String::new() }
     }
 
     /// Counts the next row, with its reason if it failed.
-    pub(super) fn count(&mut self, failure: Option<&str>) -> Result<()> {
+    pub(crate) fn count(&mut self, failure: Option<&str>) -> Result<()> {
         self.rows += 1;
         let Some(reason) = failure else {
             self.streak = 0;
@@ -73,7 +73,7 @@ impl Tolerance {
     }
 
     /// The verdict at the end, when the number of rows is certain.
-    pub(super) fn finish(&self) -> Result<()> {
+    pub(crate) fn finish(&self) -> Result<()> {
         self.judge(self.rows)
     }
 

@@ -10,6 +10,7 @@ use std::path::Path;
 use arrow::datatypes::{DataType, FieldRef};
 use serde::{Deserialize, Serialize};
 
+use super::sharded::{self, Shard, Share};
 use super::store::{Storage, unless_absent};
 use super::{Error, Format, Result, hive};
 
@@ -27,6 +28,12 @@ pub(super) struct Manifest {
     version: u32,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     partition_by: Vec<PartitionColumn>,
+    /// If it lists one shard of the folder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) share: Option<Share>,
+    /// If it stands for several shards, why they are not one whole table.
+    #[serde(skip)]
+    flaw: Option<String>,
     /// In row order, which is also the order of their names.
     parts: Vec<Part>,
 }
@@ -54,23 +61,39 @@ impl Manifest {
             name: field.name().clone(),
             r#type: hive::plain(field.data_type()).to_string(),
         };
-        Self { version, partition_by: partition_by.iter().map(column).collect(), parts }
+        Self { version, partition_by: partition_by.iter().map(column).collect(), share: None, flaw: None, parts }
     }
 
-    /// The folder's manifest, if it has one.
+    /// The parts of all of them, if there are any.
+    pub(super) fn joined(manifests: Vec<Self>, flaw: Option<String>) -> Option<Self> {
+        let mut all = manifests.into_iter().reduce(|mut all, more| {
+            all.parts.extend(more.parts);
+            all
+        })?;
+        all.parts.sort_by(|a, b| a.name.cmp(&b.name));
+        Some(Self { flaw, ..all })
+    }
+
+    /// The folder's manifest, or else those of its shards.
     pub(super) fn read(storage: &Storage, folder: &Path) -> Result<Option<Self>> {
+        match Self::read_file(storage, &folder.join(FILE_NAME))? {
+            None => sharded::read(storage, folder),
+            whole => Ok(whole),
+        }
+    }
+
+    pub(super) fn read_file(storage: &Storage, path: &Path) -> Result<Option<Self>> {
         #[derive(Deserialize)]
         struct Versioned {
             version: u32,
         }
 
-        let path = folder.join(FILE_NAME);
-        let Some(bytes) = unless_absent(storage.read(&path)).map_err(Error::reading(&path))? else { return Ok(None) };
-        let damaged = |error| Error::invalid(&path, format!("the manifest is damaged: {error}"));
+        let Some(bytes) = unless_absent(storage.read(path)).map_err(Error::reading(path))? else { return Ok(None) };
+        let damaged = |error| Error::invalid(path, format!("the manifest is damaged: {error}"));
         let Versioned { version } = serde_json::from_slice(&bytes).map_err(damaged)?;
         if !(PLAIN_VERSION..=VERSION).contains(&version) {
             let reason = format!("the manifest has version {version}, and this forebay reads up to version {VERSION}");
-            return Err(Error::invalid(&path, reason));
+            return Err(Error::invalid(path, reason));
         }
         let mut manifest: Self = serde_json::from_slice(&bytes).map_err(damaged)?;
         manifest.parts.sort_by(|a, b| a.name.cmp(&b.name));
@@ -83,6 +106,10 @@ impl Manifest {
 
     pub(super) fn names(&self) -> impl Iterator<Item = &str> {
         self.parts.iter().map(|part| part.name.as_str())
+    }
+
+    pub(super) fn rows(&self) -> u64 {
+        self.parts.iter().map(|part| part.rows).sum()
     }
 
     /// Whether `name` is a part, or a partition that holds one.
@@ -99,8 +126,11 @@ impl Manifest {
         self.partition_by.iter().filter_map(|column| Some((column.name.clone(), column.r#type.parse().ok()?)))
     }
 
-    /// Fails if a listed part is missing or has another size, as after a copy that was cut short.
+    /// Fails if a shard or a listed part is missing, or if a part has another size, as after a copy that was cut short.
     pub(super) fn check_parts(&self, storage: &Storage, folder: &Path) -> Result<()> {
+        if let Some(flaw) = &self.flaw {
+            return Err(Error::invalid(super::listing::on_disk(folder), flaw));
+        }
         let mut objects = HashMap::new();
         if let Storage::Bucket(bucket) = storage {
             objects = bucket.list(folder, "", true).collect::<io::Result<_>>().map_err(Error::reading(folder))?;
@@ -114,8 +144,8 @@ impl Manifest {
             };
             let reason = match size {
                 Ok(size) if size == part.bytes => continue,
-                Ok(size) => format!("it has {size} bytes, but {FILE_NAME} says {}", part.bytes),
-                Err(cause) => format!("{FILE_NAME} lists this part, but it cannot be read: {cause}"),
+                Ok(size) => format!("it has {size} bytes, but its manifest says {}", part.bytes),
+                Err(cause) => format!("the manifest lists this part, but it cannot be read: {cause}"),
             };
             return Err(Error::invalid(path, reason));
         }
@@ -124,7 +154,12 @@ impl Manifest {
 }
 
 pub(super) fn is_manifest(name: &OsStr) -> bool {
-    name == FILE_NAME
+    name == FILE_NAME || name.to_str().and_then(Shard::of_manifest).is_some()
+}
+
+/// The name of the manifest of a shard, or of a whole folder.
+pub(super) fn file_name(shard: Option<Shard>) -> String {
+    shard.map_or(FILE_NAME.into(), Shard::manifest_name)
 }
 
 /// The error for a folder that holds our parts and no manifest.
@@ -138,9 +173,10 @@ pub(super) fn missing(folder: &Path) -> Error {
 
 /// A part's path within its folder. In a partition, its name ends in how many levels down it lies, so that it is
 /// never mistaken for a part of an output that somebody writes above or below.
-pub(super) fn part_name(partition: &str, run: &str, index: usize, format: Format) -> String {
+pub(super) fn part_name(partition: &str, shard: Option<Shard>, run: &str, index: usize, format: Format) -> String {
+    let shard = shard.map(|shard| shard.label() + "-").unwrap_or_default();
     let depth = Some(partition.matches('/').count()).filter(|&depth| depth > 0).map(|depth| format!("-{depth}"));
-    format!("{partition}part-{index:06}-forebay-{run}{}.{}", depth.unwrap_or_default(), format.extension())
+    format!("{partition}part-{shard}{index:06}-forebay-{run}{}.{}", depth.unwrap_or_default(), format.extension())
 }
 
 /// Where the part `name` lies in its folder until the commit.
@@ -163,9 +199,16 @@ pub(super) fn run_of_own(name: &str) -> Option<&str> {
     (folders.clone().count() == depth && folders.all(|folder| hive::is_partition(folder.as_ref()))).then_some(run)
 }
 
+/// The shard that wrote a part, hidden or not.
+pub(super) fn shard_of(part: &str) -> Option<Shard> {
+    let (numbers, _) = part.rsplit('/').next()?.split_once("part-")?.1.split_once("-forebay-")?;
+    Shard::of_label(numbers.rsplit_once('-')?.0)
+}
+
 fn run_and_depth(name: &str) -> Option<(&str, usize)> {
     let (stem, extension) = name.strip_prefix("part-")?.rsplit_once('.')?;
     let (index, run) = stem.split_once("-forebay-")?;
+    let index = index.rsplit_once('-').filter(|_| shard_of(name).is_some()).map_or(index, |(_, index)| index);
     let (run, depth) = run.split_once('-').unwrap_or((run, "0"));
     let ours = index.bytes().all(|byte| byte.is_ascii_digit()) && run.bytes().all(|byte| byte.is_ascii_alphanumeric());
     Some((run, depth.parse().ok()?)).filter(|_| ours && Format::of_extension(extension).is_some())

@@ -30,6 +30,7 @@ pub mod photo;
 mod provider;
 mod prune;
 mod shard;
+mod sharded;
 mod source;
 pub mod store;
 mod table;
@@ -46,6 +47,8 @@ pub use options::{ColumnType, CsvOptions};
 pub(crate) use output::CellText;
 pub use output::{Compression, Output, OutputFile, WriteOptions, Writer};
 pub(crate) use parallel::{try_map_in_order, workers};
+pub use sharded::Shard;
+pub(crate) use sharded::Share;
 pub(crate) use source::Depth;
 pub use source::{Scan, Source};
 

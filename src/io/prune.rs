@@ -3,6 +3,7 @@
 //! The conditions are still applied to the rows that are read, so whatever is in doubt is kept.
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, UInt64Array};
@@ -29,6 +30,8 @@ pub(super) struct Pruning {
     /// The conditions on nothing but the columns that folders give, and those columns.
     partitions: Option<(Arc<dyn PhysicalExpr>, SchemaRef)>,
     statistics: Option<Arc<PruningPredicate>>,
+    /// The places in the whole table of the only rows that are wanted.
+    pub(super) rows: Option<Range<u64>>,
 }
 
 impl Pruning {
@@ -47,7 +50,13 @@ impl Pruning {
         Self {
             partitions: plan(&folders, &in_folders).map(|condition| (condition, Arc::clone(&folders))),
             statistics: statistics.filter(|predicate| !predicate.always_true()).map(Arc::new),
+            rows: None,
         }
+    }
+
+    /// It has no conditions, since the rows that they left out could not be counted.
+    pub(super) fn to_rows(rows: Range<u64>) -> Self {
+        Self { rows: Some(rows), ..Self::default() }
     }
 
     /// The files whose folders do not rule them out.

@@ -1,4 +1,4 @@
-//! A run of consecutive rows of an input. The rows before it are read and dropped, so its keys are those of the whole.
+//! A run of consecutive rows of an input. Those before it that a reader cannot pass over are read and dropped.
 
 use std::ops::Range;
 
@@ -32,6 +32,7 @@ pub(super) fn only(mut batches: Batches, rows: Range<u64>) -> Batches {
 #[cfg(test)]
 mod tests {
     use crate::io::testing::{Contents, Folder, open};
+    use crate::{CsvOptions, Dataset, RunOptions, WriteOptions};
 
     #[test]
     fn shards_are_even_runs_of_the_whole_with_its_keys_and_types() {
@@ -46,6 +47,28 @@ mod tests {
             assert!(shards.iter().all(|shard| shard.keys.len().abs_diff(201 / count) <= 1));
             assert_eq!(Vec::from_iter(shards.iter().flat_map(|shard| shard.cells("n"))), whole.cells("n"));
             assert_eq!(Vec::from_iter(shards.into_iter().flat_map(|shard| shard.keys)), whole.keys);
+        }
+    }
+
+    #[test]
+    fn a_shard_of_parquet_finds_its_rows_among_the_row_groups() {
+        let folder = Folder::new();
+        for (name, rows) in [("a", 0..50), ("b", 50..50), ("c", 50..73)] {
+            let lines = String::from_iter(rows.map(|n| format!("{n}\n")));
+            folder.write("rows.csv", format!("n\n-1\n{lines}"));
+            folder.write("t/.keep", "");
+            let how = WriteOptions { row_group_size: Some(7), ..WriteOptions::default() };
+            let rows = Dataset::read_csv(folder.path("rows.csv"), CsvOptions::default()).filter("n >= 0");
+            rows.write_with(&folder.path(&format!("t/{name}.parquet")), &how, &RunOptions::default()).unwrap();
+        }
+        let scan = open(&folder.path("t")).unwrap();
+        for count in [2, 5, 73, 100] {
+            let shards = Vec::from_iter((0..count).map(|index| Contents::of(&scan.shard(index, count).unwrap())));
+            assert_eq!(
+                Vec::from_iter(shards.iter().flat_map(|shard| shard.cells("n"))),
+                Contents::of(&scan).cells("n")
+            );
+            assert_eq!(Vec::from_iter(shards.into_iter().flat_map(|shard| shard.keys)), Contents::of(&scan).keys);
         }
     }
 }

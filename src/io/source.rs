@@ -74,7 +74,7 @@ impl Source {
         fields.push(Field::new(KEY, DataType::UInt64, false));
         Ok(Scan(
             Arc::new(Opened { schema: Arc::new(Schema::new(fields)), listing, table, reads: Reads::default() }),
-            None,
+            Portion::All,
         ))
     }
 
@@ -108,11 +108,16 @@ impl Source {
 
 /// An input that has been checked, and can be read any number of times.
 #[derive(Clone, Debug)]
-pub struct Scan(
-    Arc<Opened>,
+pub struct Scan(Arc<Opened>, Portion);
+
+#[derive(Clone, Debug, PartialEq)]
+enum Portion {
+    All,
     /// The rows of a shard.
-    Option<Range<u64>>,
-);
+    Rows(Range<u64>),
+    /// One file of a table, by its place in the listing.
+    File(u64),
+}
 
 #[derive(Debug)]
 struct Opened {
@@ -151,14 +156,30 @@ impl Scan {
 
     /// The number of rows, if it is known without reading them.
     pub fn rows(&self) -> Option<u64> {
-        let all = || self.0.table.as_ref().map_or(Some(self.0.listing.count), |table| table.survey.rows);
-        self.1.as_ref().map_or_else(all, |shard| Some(shard.end - shard.start))
+        self.range().map(|rows| rows.end - rows.start)
+    }
+
+    fn range(&self) -> Option<Range<u64>> {
+        match &self.1 {
+            Portion::All => {
+                Some(0..self.0.table.as_ref().map_or(Some(self.0.listing.count), |table| table.survey.rows)?)
+            }
+            Portion::Rows(rows) => Some(rows.clone()),
+            Portion::File(_) => None,
+        }
+    }
+
+    /// The rows of the table's file with this index, with the keys and types that they have in the whole.
+    pub(crate) fn file(&self, index: u64) -> Self {
+        Self(Arc::clone(&self.0), Portion::File(index))
     }
 
     /// One of `count` even runs of consecutive rows, with the keys and types that they have in the whole.
     pub fn shard(&self, index: usize, count: usize) -> Result<Self> {
-        match self.1.clone().or_else(|| self.rows().map(|rows| 0..rows)) {
-            Some(rows) if index < count => Ok(Self(Arc::clone(&self.0), Some(shard::bounds(&rows, index, count)))),
+        match self.range() {
+            Some(rows) if index < count => {
+                Ok(Self(Arc::clone(&self.0), Portion::Rows(shard::bounds(&rows, index, count))))
+            }
             Some(_) => Err(super::Error::Option(format!("there is no shard {index} among {count}"))),
             None => Err(super::Error::Option("this input cannot be sharded: its rows have not been counted".into())),
         }
@@ -182,6 +203,11 @@ impl Scan {
     /// The number of files that are read.
     pub fn files(&self) -> u64 {
         self.0.listing.count
+    }
+
+    /// Changes if the files do.
+    pub(crate) fn fingerprint(&self) -> Result<u64> {
+        self.0.listing.fingerprint(self.0.table.is_none())
     }
 
     /// How many files were passed over because they are hidden or of another kind.
@@ -214,20 +240,33 @@ impl Scan {
     /// The columns that the names of folders give, if a query's conditions can spare any reading.
     pub(super) fn prunes(&self) -> Option<&[Field]> {
         // A shard counts rows to find its own.
-        self.0.table.as_ref().filter(|table| table.prunes() && self.1.is_none()).map(|table| &*table.partitioned)
+        self.0
+            .table
+            .as_ref()
+            .filter(|table| table.prunes() && !matches!(self.1, Portion::Rows(_)))
+            .map(|table| &*table.partitioned)
     }
 
     /// Reads only the columns that `schema` names.
     pub(super) fn read(&self, schema: SchemaRef, batch_bytes: usize, pruning: &Pruning) -> Batches {
-        let batches = match &self.0.table {
-            Some(table) => table.batches(&self.0.listing, schema, batch_bytes, pruning),
-            None => images::batches(&self.0.listing, schema, batch_bytes),
+        let read = |listing: &Listing, pruning: &Pruning| match &self.0.table {
+            Some(table) => table.batches(listing, schema, batch_bytes, pruning),
+            None => images::batches(listing, schema, batch_bytes),
         };
-        let opened = Arc::clone(&self.0);
-        let end = std::iter::once_with(move || opened.reads.finished.fetch_add(1, SeqCst)).filter_map(|_| None);
         match self.1.clone() {
-            Some(rows) => shard::only(batches, rows),
-            None => Box::new(batches.chain(end)),
+            Portion::All => {
+                let opened = Arc::clone(&self.0);
+                let end = std::iter::once_with(move || opened.reads.finished.fetch_add(1, SeqCst)).filter_map(|_| None);
+                Box::new(read(&self.0.listing, pruning).chain(end))
+            }
+            Portion::Rows(rows) => {
+                let start = self.0.table.as_ref().map_or(0, |table| table.start_for(rows.start));
+                shard::only(
+                    read(&self.0.listing, &Pruning::to_rows(rows.clone())),
+                    rows.start - start..rows.end - start,
+                )
+            }
+            Portion::File(index) => read(&self.0.listing.only(move |file| file.index == index), pruning),
         }
     }
 }

@@ -10,6 +10,7 @@ mod placement;
 mod provenance;
 mod zero_shot;
 
+use std::any::Any;
 use std::fmt::Debug;
 use std::path::PathBuf;
 
@@ -29,7 +30,7 @@ use crate::io::Source;
 use crate::{Progress, Result, RunOptions};
 
 /// A step that adds a model's answer to each row.
-pub trait Model: Debug + Send + Sync {
+pub trait Model: Any + Debug + Send + Sync {
     /// The step's name in messages and statistics, such as `classify`.
     fn name(&self) -> &str;
 

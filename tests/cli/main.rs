@@ -11,6 +11,7 @@ mod published;
 mod release;
 mod resume;
 mod sandbox;
+mod shard;
 mod sql;
 mod usage;
 

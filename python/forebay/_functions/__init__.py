@@ -56,7 +56,8 @@ class Functions(Base):
             batch_format: `"numpy"` (the default) for a dict of arrays, `"pandas"` or `"pyarrow"`. `fn` may return
                 any of these, and may change the batch that it is given.
         """
-        rows = None if batch_size in (None, "default", "auto") else _arguments.whole("batch_size", batch_size, 1)
+        size: Any = None if batch_size in ("default", "auto") else batch_size
+        rows = None if size is None else _arguments.whole("batch_size", size, 1)
         stage = Stage.of("map_batches", fn, options, "batches", batch_format=_checked(batch_format))
         return self._run(stage, {"batches": rows})
 

@@ -146,7 +146,7 @@ class Processes:
             wire.send(worker.channel, wire.pack(batch))
             failed, reply = wire.receive(worker.channel)
         except (EOFError, OSError):
-            raise RuntimeError(f"a worker of {self._stage.name} {self._fate(worker)}") from None
+            raise wire.WorkerLost(f"a worker of {self._stage.name} {self._fate(worker)}") from None
         with self._lock:
             if worker in self._busy:
                 self._busy.remove(worker)

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypedDict
 
+from forebay import _session
+
 if TYPE_CHECKING:
     import pyarrow as pa
 
@@ -90,8 +92,9 @@ class Stage:
 
     def workers(self, cpus: float, gpus: float) -> int:
         """How many workers to run, given these resources. There is always one."""
-        if self.num_gpus and not gpus:
-            raise ValueError(f"{self.name} asks for num_gpus={self.num_gpus:g}, but there is no GPU")
+        if self.num_gpus and self.num_gpus > gpus:
+            found = f"a worker can have only {gpus:g}" if gpus else "there is no GPU"
+            raise ValueError(f"{self.name} asks for num_gpus={self.num_gpus:g}, but {found}")
         limits = [have / each + 1e-9 for have, each in ((cpus, self.num_cpus), (gpus, self.num_gpus)) if each]
         if self.concurrency:
             limits.append(self.concurrency)
@@ -104,4 +107,4 @@ class Stage:
         """The engine calls this when a job reaches the stage."""
         from forebay._functions.processes import Processes
 
-        return Processes(self, cores)
+        return _session.cluster.start_function(self) if _session.cluster else Processes(self, cores)

@@ -18,6 +18,10 @@ class WorkerTraceback(Exception):
     """The cause of an exception from a user's function, which shows where the worker raised it."""
 
 
+class WorkerLost(RuntimeError):
+    """A worker process ended while it had a batch."""
+
+
 def send(channel: socket.socket, payload: bytes | pa.Buffer, *, failed: bool = False) -> None:
     channel.sendall(_HEADER.pack(failed, len(payload)))
     channel.sendall(payload)

@@ -9,13 +9,16 @@ mod physical;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::{Fields, Schema};
 
 pub(super) use self::logical::InferenceNode;
 pub(super) use self::physical::Planner;
+use super::cluster::Remote;
+use super::{Cluster, Dataset, Progress, RunOptions, classes, system};
 use crate::engine::{Meter, Pool, Settings};
 use crate::io::HIDDEN;
-use crate::tasks::Model;
+use crate::tasks::{Loaded, Loading, Model};
 use crate::{Error, Result};
 
 /// One model of one run. The plan's nodes are rebuilt as it is optimised, and all of them point to this.
@@ -23,14 +26,16 @@ pub(super) struct Operator {
     pub(super) model: Arc<dyn Model>,
     /// The input columns that the model reads.
     pub(super) reads: Schema,
-    adds: Fields,
+    pub(super) adds: Fields,
     pub(super) meter: Arc<Meter>,
     /// Filled when the model is loaded, and emptied when the plan is executed.
     pub(super) loaded: Mutex<Option<(Pool, Settings)>>,
+    /// If the model is loaded on other machines instead.
+    pub(super) remote: Option<Remote>,
 }
 
 impl Operator {
-    pub(super) fn new(model: Arc<dyn Model>, input: &Schema) -> Result<Self> {
+    pub(super) fn new(model: Arc<dyn Model>, input: &Schema, cluster: Option<&Arc<dyn Cluster>>) -> Result<Self> {
         let reads = model.reads(input)?.iter().map(|name| input.index_of(name)).collect::<Result<Vec<_>, _>>()?;
         let adds = model.added_fields();
         if adds.iter().any(|added| added.name().starts_with(HIDDEN)) {
@@ -46,11 +51,34 @@ impl Operator {
                 model.name(),
             )));
         }
-        Ok(Self { model, reads: input.project(&reads)?, adds, meter: Arc::default(), loaded: Mutex::default() })
+        let (reads, remote) = (input.project(&reads)?, cluster.and_then(|cluster| Remote::new(&model, cluster)));
+        Ok(Self { model, reads, adds, meter: Arc::default(), loaded: Mutex::default(), remote })
+    }
+
+    /// Loads the model on this machine, for a job that reads `sources`.
+    pub(super) fn load(
+        self: &Arc<Self>,
+        side_table: Option<RecordBatch>,
+        sources: Vec<Dataset>,
+        cores: usize,
+        options: &RunOptions,
+    ) -> Result<Loaded> {
+        options.tell(Progress::Loading);
+        let (operator, audience) = (Arc::clone(self), options.clone());
+        options.cancel.race(move || {
+            operator.model.load(Loading {
+                columns: &operator.reads,
+                side_table,
+                cores,
+                memory: system::memory(),
+                on_download: &|download| audience.tell(Progress::Downloading(&download)),
+                classes: &|| classes::of(&sources, &audience),
+            })
+        })
     }
 
     /// Where the columns that the model reads are in `input`, from which the optimiser may have dropped others.
-    fn read_indices(&self, input: &Schema) -> Result<Vec<usize>> {
+    pub(super) fn read_indices(&self, input: &Schema) -> Result<Vec<usize>> {
         Ok(self.reads.fields().iter().map(|field| input.index_of(field.name())).collect::<Result<_, _>>()?)
     }
 }

@@ -18,6 +18,7 @@ use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
 use futures::{StreamExt, TryStreamExt};
 
 use super::{InferenceNode, Operator};
+use crate::dataset::cluster::Remote;
 use crate::engine::{Columns, lock};
 
 /// Plans an [`InferenceNode`].
@@ -50,6 +51,9 @@ impl InferenceExec {
     fn plan(operator: &Arc<Operator>, input: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
         let fields: Vec<_> = input.schema().fields().iter().chain(&operator.adds).cloned().collect();
         let schema = Arc::new(Schema::new_with_metadata(fields, input.schema().metadata().clone()));
+        if operator.remote.is_some() {
+            return Remote::plan(operator, input, schema);
+        }
         // The input's columns keep their indices, so its ordering is this plan's too.
         let ordering = EquivalenceProperties::new_with_orderings(schema, input.output_ordering().cloned());
         let partitioning = Partitioning::UnknownPartitioning(1);

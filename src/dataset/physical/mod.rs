@@ -4,6 +4,7 @@
 //! its hash join cannot spill. [`KeepOrder`] replaces them before any other rule runs, for SQL and for steps alike.
 
 mod exec;
+mod halves;
 mod join;
 mod parallel;
 mod ranking;
@@ -22,6 +23,7 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::union::UnionExec;
 
 pub(super) use self::exec::{Context, OrderedExec, Rows, or_error};
+pub(super) use self::halves::Halves;
 pub(super) use self::parallel::on_all_cores;
 pub(super) use self::sort::Sorter;
 pub(super) use self::spill::{Held, data_bytes, owned, reserve};

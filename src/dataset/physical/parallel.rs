@@ -11,12 +11,11 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
-use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::ProjectionExec;
-use datafusion::physical_plan::{ExecutionPlan, InputOrderMode, collect, displayable};
+use datafusion::physical_plan::{ExecutionPlan, collect, displayable};
 
-use super::{OrderedExec, Rows};
+use super::{Halves, OrderedExec, Rows};
 use crate::io::try_map_in_order;
 
 /// Long enough that merging a run's groups costs little beside finding them.
@@ -27,35 +26,17 @@ const PROBE_ROWS: usize = 16 << 10;
 
 /// Rewrites a finished plan that may use `memory` bytes.
 pub(in crate::dataset) fn on_all_cores(plan: Arc<dyn ExecutionPlan>, memory: usize) -> Result<Arc<dyn ExecutionPlan>> {
-    let rewritten =
-        plan.transform_up(|plan| match plan.downcast_ref::<AggregateExec>().filter(|it| can_split(it)) {
-            Some(whole) => split(whole, RUN_BYTES.min(memory / 128)).map(Transformed::yes),
-            None => Ok(Transformed::no(plan)),
-        })?;
+    let rewritten = plan.transform_up(|plan| match Halves::of(&plan)? {
+        Some(halves) => split(&halves, RUN_BYTES.min(memory / 128)).map(Transformed::yes),
+        None => Ok(Transformed::no(plan)),
+    })?;
     Ok(rewritten.data)
 }
 
-/// One that streams through sorted groups, stops at a limit or needs its input sorted is left as it is. So is one
-/// that picks a row by its place from the end, since DataFusion merges such partial results wrongly.
-fn can_split(aggregate: &AggregateExec) -> bool {
-    *aggregate.mode() == AggregateMode::Single
-        && *aggregate.input_order_mode() == InputOrderMode::Linear
-        && aggregate.limit_options().is_none()
-        && aggregate.aggr_expr().iter().all(|function| {
-            function.order_bys().is_empty() && !matches!(function.fun().name(), "last_value" | "nth_value")
-        })
-}
-
-fn split(whole: &AggregateExec, run_bytes: usize) -> Result<Arc<dyn ExecutionPlan>> {
-    let half = |mode, groups, filters, input| {
-        let half =
-            AggregateExec::try_new(mode, groups, whole.aggr_expr().to_vec(), filters, input, whole.input_schema());
-        half.map(|half| Arc::new(half) as Arc<dyn ExecutionPlan>)
-    };
-    let (groups, filters) = (whole.group_expr(), whole.filter_expr());
-    let mut input = Arc::clone(whole.input());
+fn split(halves: &Halves, run_bytes: usize) -> Result<Arc<dyn ExecutionPlan>> {
+    let mut input = Arc::clone(halves.partial.children()[0]);
     // From the top down.
-    let mut steps = vec![half(AggregateMode::Partial, groups.clone(), filters.to_vec(), Arc::clone(&input))?];
+    let mut steps = vec![Arc::clone(&halves.partial)];
     while input.is::<ProjectionExec>() || (input.is::<FilterExec>() && input.fetch().is_none()) {
         let below = Arc::clone(input.children()[0]);
         steps.push(std::mem::replace(&mut input, below));
@@ -79,7 +60,7 @@ fn split(whole: &AggregateExec, run_bytes: usize) -> Result<Arc<dyn ExecutionPla
             Err(error) => vec![Err(error)],
         })))
     });
-    half(AggregateMode::Final, groups.as_final(), vec![None; filters.len()], partials)
+    halves.merging(partials)
 }
 
 /// There is at least one, since some aggregates have a result for no rows.

@@ -101,7 +101,7 @@ impl Sql {
         };
         mistakes::check(&plan, &session).map_err(|error| mistakes::explain(error, &text, &relations.columns()))?;
 
-        let (plan, operators) = with_own_operators(plan)?;
+        let (plan, operators) = with_own_operators(plan, lowering)?;
         let mut found = lock(&lowering.found);
         found.operators.truncate(earlier_models);
         found.operators.extend(operators);
@@ -147,14 +147,17 @@ pub(super) fn expression(text: &str, schema: &DFSchema, session: &SessionState) 
 
 /// An operator runs once, but a `WITH` clause puts its plan wherever it is named, or nowhere. So each place where a
 /// model ended up gets an operator of its own.
-fn with_own_operators(plan: LogicalPlan) -> Result<(LogicalPlan, Vec<Arc<Operator>>)> {
+fn with_own_operators(plan: LogicalPlan, lowering: &Lowering) -> Result<(LogicalPlan, Vec<Arc<Operator>>)> {
     let mut operators = Vec::new();
     let renewed = plan.transform_up_with_subqueries(|plan| {
         let LogicalPlan::Extension(extension) = &plan else { return Ok(Transformed::no(plan)) };
         let Some(old) = extension.node.as_any().downcast_ref::<InferenceNode>() else {
             return Ok(Transformed::no(plan));
         };
-        let operator = Arc::new(Operator::new(Arc::clone(&old.operator.model), old.input.schema().as_arrow())?);
+        let (model, cluster) = (Arc::clone(&old.operator.model), lowering.options.cluster.as_ref());
+        let operator = Operator::new(model, old.input.schema().as_arrow(), cluster)?;
+        // The job knows this meter already.
+        let operator = Arc::new(Operator { meter: Arc::clone(&old.operator.meter), ..operator });
         operators.push(Arc::clone(&operator));
         let node = Arc::new(InferenceNode::new(operator, old.input.clone())?);
         Ok(Transformed::yes(LogicalPlan::Extension(Extension { node })))

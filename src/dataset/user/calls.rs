@@ -14,7 +14,7 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, unbounded};
 use super::cutter::Cutter;
 use super::{Fault, Map, Workers};
 use crate::dataset::frame::is_hidden;
-use crate::dataset::physical::Rows;
+use crate::dataset::physical::{Context, Rows};
 use crate::dataset::stage::new_batch;
 use crate::engine::{Clock, Meter};
 use crate::{Error, Result};
@@ -23,10 +23,10 @@ use crate::{Error, Result};
 const PIECES_PER_WORKER: usize = 3;
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 
-pub(super) struct Answer {
+pub(in crate::dataset) struct Answer {
     /// The piece, with its hidden columns.
-    pub(super) given: RecordBatch,
-    pub(super) made: RecordBatch,
+    pub(in crate::dataset) given: RecordBatch,
+    pub(in crate::dataset) made: RecordBatch,
 }
 
 type Reply = Receiver<Result<Answer>>;
@@ -96,6 +96,16 @@ impl Calls {
             }
         }
     }
+
+    /// The answers that are left, until the consumer goes.
+    pub(super) fn rest(mut self, context: &Context) -> impl Iterator<Item = Result<Answer>> + use<> {
+        let context = context.clone();
+        std::iter::from_fn(move || match self.next(None, &|| context.is_abandoned()) {
+            Ok(Next::Answer(answer)) => Some(Ok(answer)),
+            Ok(Next::Late | Next::End) => None,
+            Err(error) => Some(Err(error)),
+        })
+    }
 }
 
 impl Drop for Calls {
@@ -129,11 +139,10 @@ fn work(map: &Map, workers: &dyn Workers, pieces: &Receiver<Piece>, mut clock: C
     }
 }
 
-/// The function sees no hidden column.
 pub(super) fn call(map: &Map, workers: &dyn Workers, piece: &RecordBatch) -> Result<RecordBatch, Fault> {
     let visible =
         Vec::from_iter((0..piece.num_columns()).filter(|&at| !is_hidden(piece.schema_ref().field(at).name())));
-    let batch = piece.project(&visible)?;
+    let batch = piece.project(map.reads.as_ref().unwrap_or(&visible))?;
     let made = catch_unwind(AssertUnwindSafe(|| workers.call(batch))).unwrap_or_else(|_| Err("it panicked".into()))?;
     Ok(new_batch(&map.gives.name(made.schema_ref())?, made.columns().to_vec(), made.num_rows())?)
 }

@@ -58,6 +58,8 @@ pub struct Map {
     pub(super) batch_size: Option<NonZeroUsize>,
     pub(super) by_row: bool,
     pub(super) schema: Option<SchemaRef>,
+    /// The columns that it is given. By default, those that the user sees.
+    pub(super) reads: Option<Vec<usize>>,
 }
 
 impl Map {
@@ -70,7 +72,7 @@ impl Map {
     /// Calls `start` once in each run, with the job's cores, and then the workers that it returns.
     pub fn with_workers(start: impl Fn(usize) -> Result<Arc<dyn Workers>, Fault> + Send + Sync + 'static) -> Self {
         let (start, name) = (Arc::new(start), "map".into());
-        Self { start, name, gives: Gives::Rows, batch_size: None, by_row: false, schema: None }
+        Self { start, name, gives: Gives::Rows, batch_size: None, by_row: false, schema: None, reads: None }
     }
 
     /// Its name in messages and statistics.
@@ -97,6 +99,10 @@ impl Map {
     /// asking for its schema, starts the function and the steps before it.
     pub fn schema(self, schema: SchemaRef) -> Self {
         Self { schema: Some(schema), ..self }
+    }
+
+    pub(in crate::dataset) fn reading(self, columns: Vec<usize>) -> Self {
+        Self { reads: Some(columns), ..self }
     }
 }
 

@@ -19,11 +19,12 @@ mod shape;
 mod tests;
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use arrow::datatypes::{Fields, Schema, SchemaRef};
 
-use self::calls::{Answer, Calls, Next};
+use self::calls::{Answer, Calls};
 use self::cutter::{Cutter, Size};
 pub use self::function::{Fault, Gives, Map, Workers};
 pub(super) use self::photos::OnImage;
@@ -74,6 +75,10 @@ impl MapStep {
         self.over == Over::Partitions
     }
 
+    pub(super) fn takes_any_batch(&self) -> bool {
+        self.over == Over::Batches
+    }
+
     /// Whether rows that were sorted by this column may no longer be.
     pub(super) fn may_unsort(&self, column: &str) -> bool {
         match &self.map.gives {
@@ -104,7 +109,7 @@ impl MapStep {
     }
 
     /// Whether each row gives one row, whatever the others are.
-    fn is_row_for_row(&self) -> bool {
+    pub(super) fn is_row_for_row(&self) -> bool {
         self.map.by_row && self.map.gives != Gives::Mask
     }
 
@@ -128,6 +133,18 @@ impl MapStep {
 }
 
 impl Map {
+    /// Its answers in order, as they are. `sizes` gives the rows of a piece for so many calls at once.
+    pub(super) fn answers<F: FnOnce(usize) -> RangeInclusive<usize>>(
+        &self,
+        input: Rows,
+        sizes: F,
+        meter: &Meter,
+        context: &Context,
+    ) -> Result<impl Iterator<Item = Result<Answer>> + use<F>> {
+        let cutter = |calls| Cutter::new(Size::Growing { share: 4 * calls, within: sizes(calls) }, Vec::new());
+        Ok(Calls::start(self, input, cutter, meter)?.rest(context))
+    }
+
     fn failed(&self, source: Fault) -> Error {
         Error::Function { name: self.name.clone(), source }
     }
@@ -146,14 +163,9 @@ impl Function {
     }
 
     /// The rows of the `first` answers, and then of the rest. The workers are closed after the last.
-    fn rows(&self, first: Vec<Answer>, mut calls: Calls, shape: Shape, context: &Context) -> Rows {
-        let (step, context) = (Arc::clone(&self.step), context.clone());
-        let rest = std::iter::from_fn(move || match calls.next(None, &|| context.is_abandoned()) {
-            Ok(Next::Answer(answer)) => Some(Ok(answer)),
-            Ok(Next::Late | Next::End) => None,
-            Err(error) => Some(Err(error)),
-        });
-        let rows = first.into_iter().map(Ok).chain(rest).map(move |answer| {
+    fn rows(&self, first: Vec<Answer>, calls: Calls, shape: Shape, context: &Context) -> Rows {
+        let step = Arc::clone(&self.step);
+        let rows = first.into_iter().map(Ok).chain(calls.rest(context)).map(move |answer| {
             let answer = answer?;
             if step.is_row_for_row() && answer.made.num_rows() != answer.given.num_rows() {
                 return Err(step.map.failed("it must give one row for each row".into()));

@@ -39,6 +39,11 @@ pub(crate) fn open(
     Ok((reader, Writer::new(folder.into(), prefix + &mark(subset))))
 }
 
+/// A journal that has nothing and keeps nothing.
+pub(crate) fn none() -> Result<(Reader, Writer)> {
+    Ok((Reader::open(Vec::new(), Path::new(""))?, Writer::new(PathBuf::new(), String::new())))
+}
+
 fn mark(subset: Option<u64>) -> String {
     subset.map_or(String::new(), |subset| format!("of{subset:016x}-"))
 }

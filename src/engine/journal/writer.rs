@@ -18,6 +18,7 @@ const BLOCK_BYTES: usize = 8 << 10;
 const WRITE_BYTES: usize = 256 << 10;
 
 pub(crate) struct Writer {
+    /// Empty if nothing is to be kept.
     folder: PathBuf,
     prefix: String,
     /// Created by the first write, so a run that computes nothing leaves nothing.
@@ -34,6 +35,9 @@ impl Writer {
     }
 
     pub(crate) fn append(&mut self, identity: u128, answer: &impl Serialize) -> Result<()> {
+        if self.folder.as_os_str().is_empty() {
+            return Ok(());
+        }
         self.unsaved_since.get_or_insert_with(Instant::now);
         self.draft.push(identity, answer).map_err(fault(&self.folder))?;
         if self.draft.len() >= BLOCK_BYTES {

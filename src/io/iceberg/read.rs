@@ -45,7 +45,7 @@ pub(crate) struct IcebergScan {
     metadata: Arc<TableMetadata>,
     io: FileIO,
     /// `None` if nothing has been written yet.
-    snapshot: Option<i64>,
+    pub(crate) snapshot: Option<i64>,
     /// Their number, if the manifest list gives it.
     pub(crate) rows: Option<u64>,
     columns: TableSchema,

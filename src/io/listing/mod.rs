@@ -14,14 +14,15 @@ mod walk;
 use std::collections::{HashMap, VecDeque};
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, Seek, SeekFrom};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use indexmap::IndexMap;
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_64_with_seed};
 
 pub(super) use self::pattern::has_wildcards;
 use self::root::Root;
@@ -210,6 +211,30 @@ impl Listing {
         }
         self.copies = Arc::new(copies);
         Ok(())
+    }
+
+    /// Changes if a file is added, removed or replaced. A million `photos` are known by their paths alone, which spares
+    /// a look at each.
+    pub(super) fn fingerprint(&self, photos: bool) -> Result<u64> {
+        let mut hash = Xxh3::new();
+        for file in self.files() {
+            let file = file?;
+            let (path, mut state) = (&file.path, String::new());
+            if let Content::Object(object) = &file.content {
+                state = object.version.to_string();
+            } else if !photos && store::is_url(path) {
+                let (mut copy, mut buffer) = (file.open()?, vec![0; 1 << 16]);
+                while let count @ 1.. = copy.read(&mut buffer).map_err(Error::reading(path))? {
+                    hash.update(&buffer[..count]);
+                }
+            } else if !photos {
+                let metadata = path.metadata().map_err(Error::reading(path))?;
+                state = format!("{} {} {}", metadata.len(), metadata.mtime(), metadata.mtime_nsec());
+            }
+            let name = if photos { xxh3_64(path.as_os_str().as_encoded_bytes()) } else { file.id };
+            hash.update(format!("{name} {state}\n").as_bytes());
+        }
+        Ok(hash.digest())
     }
 
     /// Whether `target` is one of the files, or a folder that holds one, by whatever path or link.

@@ -44,7 +44,7 @@ use super::manifest::Manifest;
 use super::parquet::ParquetEncoder;
 use super::store::{Buckets, Storage};
 use super::xlsx::XlsxEncoder;
-use super::{ENCODED, Error, Format, Result, TextReason, hive, numbered};
+use super::{ENCODED, Error, Format, Result, Share, TextReason, hive, numbered};
 
 /// Turns batches into the bytes of one format.
 pub(super) trait Encoder: Send {
@@ -60,6 +60,7 @@ pub struct Output {
     path: PathBuf,
     place: Place,
     encoding: Encoding,
+    share: Option<Share>,
 }
 
 enum Place {
@@ -110,18 +111,28 @@ impl Output {
                     return Err(is_an_input(path, "holds"));
                 }
                 let claim: Box<dyn Claim> = match storage {
-                    Storage::Bucket(bucket) => Box::new(Prefix::claim(bucket, path, overwrite)?),
-                    _ => Box::new(Folder::claim(path, overwrite)?),
+                    Storage::Bucket(bucket) => Box::new(Prefix::claim(bucket, path, how.shard, overwrite)?),
+                    _ => Box::new(Folder::claim(path, how.shard, overwrite)?),
                 };
                 Place::Folder(claim, how.partition_by.clone())
             }
         };
-        Ok(Self { path: path.into(), place, encoding })
+        Ok(Self { path: path.into(), place, encoding, share: None })
+    }
+
+    /// The rows that a shard has written to the folder `target`, if it has. It fails if the folder is another job's.
+    pub(crate) fn finished(target: &str, share: &Share) -> Result<Option<u64>> {
+        share.finished(&storage_for(target.as_ref())?, target.as_ref())
+    }
+
+    /// Says which job the shard that was claimed is of.
+    pub(crate) fn record(&mut self, share: Option<Share>) {
+        self.share = share;
     }
 
     /// Standard output: a table on a terminal, and CSV anywhere else.
     pub fn stdout() -> Self {
-        Self { path: "standard output".into(), place: Place::Stdout(true), encoding: Format::Csv.into() }
+        Self { path: "standard output".into(), place: Place::Stdout(true), encoding: Format::Csv.into(), share: None }
     }
 
     /// The file or folder, unless this is standard output.
@@ -140,11 +151,14 @@ impl Output {
     ///
     /// Where there are several files, the column [`PARTITION`](super::PARTITION) tells where one ends, and is not written.
     pub fn writer(self, schema: SchemaRef) -> Result<Writer> {
-        let Self { path, place, encoding } = self;
+        let Self { path, place, encoding, share } = self;
         let fields: Vec<_> = schema.fields().iter().map(|field| TextReason::remove(field)).collect();
         let schema = Arc::new(Schema::new(fields));
-        let parts =
-            |claim, keys, numbered| Parts::new(claim, encoding, &schema, keys, numbered).map(Box::new).map(Sink::Parts);
+        let parts = |claim, keys, numbered| {
+            let mut parts = Parts::new(claim, encoding, &schema, keys, numbered)?;
+            parts.share = share;
+            Ok(Sink::Parts(Box::new(parts)))
+        };
         let sink = match place {
             Place::File(file) => {
                 let file = Shared::new(*file);
@@ -170,6 +184,8 @@ pub(super) fn earlier_file(target: &str, how: &WriteOptions) -> Option<PathBuf> 
     match layout {
         Layout::Stdout => None,
         Layout::File => storage.files(folder, name).ok()?.iter().any(|file| file == name).then(|| path.into()),
+        // Each of a thousand shards would read the manifests of all.
+        Layout::Folder if how.shard.is_some() => None,
         Layout::Folder => Some(path.join(Manifest::read(&storage, path).ok()??.names().next()?)),
         Layout::Numbered => {
             Some(folder.join(numbered::read(&storage, &numbered::records(folder, name)[0]).ok()?.first()?))

@@ -7,7 +7,7 @@ use arrow::datatypes::Schema;
 use serde::{Deserialize, Serialize};
 
 use crate::io::format::{content_extension, extension, is_gzip};
-use crate::io::{Error, Format, Result, hive};
+use crate::io::{Error, Format, Result, Shard, hive};
 
 /// How to write a table. Whatever is left at its default follows from the output's name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,6 +24,8 @@ pub struct WriteOptions {
     pub partition_by: Vec<String>,
     /// For each partition in turn, what replaces the `*` in a name such as `out/day-*.csv`. By default, its number.
     pub file_names: Vec<String>,
+    /// Computes and writes only this shard of the rows, into a folder that the other shards write too.
+    pub shard: Option<Shard>,
 }
 
 /// A codec for Parquet.
@@ -104,6 +106,8 @@ impl WriteOptions {
             "--row-group-size must be at least 1".into()
         } else if layout != Layout::Folder && !self.partition_by.is_empty() {
             "--partition-by writes a folder. Name one, as in -o out/.".into()
+        } else if layout != Layout::Folder && self.shard.is_some() {
+            "--shard writes into a folder, beside the other shards. Name one, as in -o out/.".into()
         } else if layout != Layout::Numbered && !self.file_names.is_empty() {
             "names for the files need a * in the output's name, as in out/*.csv".into()
         } else if layout == Layout::Folder && format == Format::Xlsx {

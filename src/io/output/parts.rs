@@ -15,7 +15,7 @@ use super::{Encoder, Encoding, encoder};
 use crate::io::ipc::system_cause;
 use crate::io::manifest::{Manifest, Part};
 use crate::io::store::Pending;
-use crate::io::{Format, PARTITION, hive};
+use crate::io::{Format, PARTITION, Share, hive};
 
 const PART_BYTES: u64 = 128 << 20;
 
@@ -43,6 +43,7 @@ pub(super) struct Parts {
     /// If there is one file for each partition, the number of them that is known in advance.
     numbered: Option<usize>,
     pub(super) part_bytes: u64,
+    pub(super) share: Option<Share>,
     open: Option<OpenPart>,
     closed: Vec<Part>,
     uploading: VecDeque<Pending<()>>,
@@ -84,6 +85,7 @@ impl Parts {
             numbers,
             numbered,
             part_bytes,
+            share: None,
             open,
             closed,
             uploading,
@@ -151,6 +153,8 @@ impl Parts {
         // There is always a first file, so that a table with no rows keeps its columns.
         self.pad(self.numbered.unwrap_or(0).max(1))?;
         self.uploading.drain(..).try_for_each(Pending::wait)?;
-        self.claim.commit(&Manifest::new(self.closed, self.encoding.format, &self.keys.1))
+        let mut manifest = Manifest::new(self.closed, self.encoding.format, &self.keys.1);
+        manifest.share = self.share;
+        self.claim.commit(&manifest)
     }
 }

@@ -38,15 +38,21 @@ const GROUPS_AHEAD: usize = 3;
 const BATCHES_AHEAD: usize = 64;
 
 pub(super) fn survey(listing: &Listing, options: &CsvOptions) -> Result<(Survey, Box<dyn Reader>)> {
-    let (mut columns, mut rows) = (StoredColumns::default(), 0);
+    let (mut columns, mut rows, mut ends) = (StoredColumns::default(), 0, vec![0]);
     for file in listing.files_to_read(FOOTER_BYTES) {
         let file = Arc::new(file?);
         let footer = footer(&file)?;
         let count = footer.metadata().file_metadata().num_rows().unsigned_abs();
         columns.add(&file.path, footer.schema(), count > 0)?;
         rows += count;
+        for group in footer.metadata().row_groups() {
+            ends.push(ends[ends.len() - 1] + group.num_rows().unsigned_abs());
+        }
     }
-    Ok((Survey { fields: columns.finish(options)?, rows: Some(rows), notes: Vec::new() }, Box::new(ParquetReader)))
+    Ok((
+        Survey { fields: columns.finish(options)?, rows: Some(rows), notes: Vec::new() },
+        Box::new(ParquetReader { ends }),
+    ))
 }
 
 fn footer(file: &Arc<InputFile>) -> Result<ArrowReaderMetadata> {
@@ -55,7 +61,10 @@ fn footer(file: &Arc<InputFile>) -> Result<ArrowReaderMetadata> {
 }
 
 #[derive(Debug)]
-struct ParquetReader;
+struct ParquetReader {
+    /// Zero, then the place in the whole table where each row group ends.
+    ends: Vec<u64>,
+}
 
 impl Reader for ParquetReader {
     fn read(&self, listing: &Listing, wanted: SchemaRef, batch_bytes: usize) -> Pieces {
@@ -66,10 +75,15 @@ impl Reader for ParquetReader {
         true
     }
 
+    fn start_for(&self, row: u64) -> u64 {
+        self.ends[self.ends.partition_point(|&end| end <= row) - 1]
+    }
+
     fn read_pruned(&self, listing: &Listing, wanted: SchemaRef, batch_bytes: usize, pruning: &Pruning) -> Pieces {
-        let pruning = pruning.clone();
+        let (pruning, mut passed) = (pruning.clone(), 0);
         let files = listing.files_to_read(FOOTER_BYTES);
-        let groups = files.flat_map(move |file| flatten(file.and_then(|file| groups(file, &wanted, &pruning))));
+        let groups =
+            files.flat_map(move |file| flatten(file.and_then(|file| groups(file, &wanted, &pruning, &mut passed))));
         let groups = ahead(groups, if listing.has_objects() { GROUPS_AHEAD } else { 0 });
         let share = batch_bytes.saturating_mul(BATCHES_AHEAD) / (workers() + 1);
         let decoded = map_in_order(groups, move |group| {
@@ -85,16 +99,22 @@ impl Reader for ParquetReader {
     }
 }
 
-/// The row groups that `pruning` leaves in.
-fn groups(file: InputFile, wanted: &Schema, pruning: &Pruning) -> Result<impl Iterator<Item = Result<Group>> + use<>> {
+/// The row groups that `pruning` leaves in. `passed` counts the rows of the files so far.
+fn groups(
+    file: InputFile,
+    wanted: &Schema,
+    pruning: &Pruning,
+    passed: &mut u64,
+) -> Result<impl Iterator<Item = Result<Group>> + use<>> {
     let footer = footer(&Arc::new(file.clone()))?;
     let roots = Vec::from_iter(wanted.fields().iter().filter_map(|field| footer.schema().index_of(field.name()).ok()));
     let mask = ProjectionMask::roots(footer.parquet_schema(), roots);
-    let mut next_row = 0;
+    let (mut next_row, before, rows) = (0, *passed, pruning.rows.clone().unwrap_or(0..u64::MAX));
+    *passed += footer.metadata().file_metadata().num_rows().unsigned_abs();
     Ok(pruning.groups(&footer).into_iter().enumerate().filter_map(move |(index, is_kept)| {
         let (group, first_row) = (footer.metadata().row_group(index), next_row);
         next_row += group.num_rows().unsigned_abs();
-        is_kept.then(|| {
+        (is_kept && before + next_row > rows.start && before + first_row < rows.end).then(|| {
             let leaves = Vec::from_iter((0..group.num_columns()).filter(|&leaf| mask.leaf_included(leaf)));
             let ranges =
                 leaves.iter().map(|&leaf| group.column(leaf).byte_range()).map(|(start, length)| start..start + length);

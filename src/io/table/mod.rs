@@ -40,6 +40,11 @@ pub(super) trait Reader: Debug + Send + Sync {
         false
     }
 
+    /// Where its rows begin if those before `row` are pruned.
+    fn start_for(&self, _row: u64) -> u64 {
+        0
+    }
+
     /// The rows, but for any that it can tell `pruning` rules out.
     fn read_pruned(&self, listing: &Listing, wanted: SchemaRef, batch_bytes: usize, _pruning: &Pruning) -> Pieces {
         self.read(listing, wanted, batch_bytes)
@@ -118,6 +123,11 @@ impl Table {
         listing.substitute(store::is_web, |file, copy| store::download(&file.path, copy))?;
         let (survey, reader) = jsonl::survey_lines(&listing, &CsvOptions { encoding, ..CsvOptions::default() })?;
         Ok((listing, Self { survey, partitioned: Vec::new(), reader, is_sample: false, includes_paths: false }))
+    }
+
+    /// Where its rows begin if those before `row` are pruned.
+    pub(super) fn start_for(&self, row: u64) -> u64 {
+        self.reader.start_for(row)
     }
 
     /// Whether a query's conditions can spare it any reading.
