@@ -1,6 +1,7 @@
 """Users' functions as stages, against the same functions on pandas frames and Pillow's pixels."""
 
 import datetime
+import linecache
 import os
 import shutil
 import signal
@@ -149,6 +150,15 @@ def test_an_exception_arrives_with_its_traceback_and_writes_nothing(frame, tmp_p
         fb.from_pandas(frame).map(lookup).write_parquet(tmp_path / "out.parquet")
     assert 'in lookup\n    return row if row["n"] < 2500' in "".join(traceback.format_exception(caught.value))
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_traceback_shows_the_lines_of_a_notebooks_cell(monkeypatch):
+    cell, names = "def halve(row):\n    return 1 / row['item']\n", {}
+    monkeypatch.setitem(linecache.cache, "<cell 7>", (len(cell), None, cell.splitlines(True), "<cell 7>"))
+    exec(compile(cell, "<cell 7>", "exec"), names)  # noqa: S102
+    with pytest.raises(ZeroDivisionError) as caught:
+        fb.from_items([0]).map(names["halve"]).take()
+    assert "\"<cell 7>\", line 2, in halve\n    return 1 / row['item']" in str(caught.value.__cause__)
 
 
 def test_common_mistakes_are_named(frame):

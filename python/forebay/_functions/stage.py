@@ -59,8 +59,9 @@ class Stage:
 
     @classmethod
     def of(cls, method: str, fn: Callable[..., Any], options: Options, wrapper: str, **settings: Any) -> Stage:
-        import cloudpickle
         import pyarrow as pa
+
+        from forebay._functions import pickling
 
         for unknown in options.keys() - Options.__annotations__.keys():
             raise TypeError(f"{method}() got an unexpected keyword argument {unknown!r}")
@@ -73,7 +74,7 @@ class Stage:
         if any(constructor) and not is_class:
             raise TypeError(f"{name}: the constructor's arguments need a class. Give a function fn_args.")
         try:
-            recipe = Recipe(cloudpickle.dumps((fn, arguments, constructor)), wrapper, settings)
+            recipe = Recipe(pickling.dumps((fn, arguments, constructor)), wrapper, settings)
         except Exception as error:
             advice = "Make connections, locks and open files in the __init__ of a class, and pass the class."
             raise TypeError(f"{name} cannot be sent to a worker: {error}. {advice}") from error
