@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     Add = Callable[[Dataset, str], Dataset]
 
 _COMPUTED = "(computed)"
+_ARGUMENT = "(argument)"
 
 
 class Column(Expr):
@@ -82,6 +83,17 @@ class Column(Expr):
         frame = origin.with_column(name, self).select_columns(name)
         frame._rows_to_show = origin._rows_to_show
         return frame
+
+    def apply(self, func: Callable[..., Any], args: tuple[Any, ...] = (), **kwargs: Any) -> Column:
+        """The column of what `func(value, *args, **kwargs)` returns for each value. A null is given as `None`."""
+        from forebay._functions.stage import Stage
+
+        stage = Stage.of("apply", func, {"fn_args": args, "fn_kwargs": kwargs}, "values", name=_ARGUMENT)
+
+        def add(rows: Dataset, name: str) -> Dataset:
+            return rows.with_column(_ARGUMENT, self)._run(stage, "rows", {"column": name}).drop_columns(_ARGUMENT)
+
+        return Column(col(_COMPUTED)._tree, self._reads, self.name, add)
 
     def to_pandas(self) -> pd.Series:
         return self.to_frame().to_pandas().iloc[:, 0].rename(self.name)

@@ -10,7 +10,7 @@ from forebay._arguments import Names, Path
 from forebay._base import Base
 from forebay._stats import Stats
 
-Compression = Literal["none", "snappy", "gzip", "brotli", "zstd"]
+Compression = Literal["auto", "none", "snappy", "gzip", "brotli", "zstd"]
 
 
 class Writers(Base):
@@ -18,7 +18,7 @@ class Writers(Base):
         self,
         path: Path,
         *,
-        compression: Compression | None = "snappy",
+        compression: Compression | None = "auto",
         row_group_size: int | None = None,
         partition_cols: Names | None = None,
         shard: str | None = None,
@@ -28,9 +28,10 @@ class Writers(Base):
 
         `partition_cols` makes folders such as `year=2024`. An existing output is replaced only with `overwrite`.
         With `shard="3/8"`, only that eighth of the rows is computed, into a folder that the other shards write too.
+        `compression` is by default Snappy, and none for embeddings, which it does not shrink.
         """
         rows = None if row_group_size in (None, -1) else _arguments.whole("row_group_size", row_group_size or 0, 1)
-        how = {"compression": compression or "none", "row_group_size": rows}
+        how = {"compression": None if compression == "auto" else compression or "none", "row_group_size": rows}
         return self._write(path, "parquet", overwrite, partition_cols, shard=shard, **how)
 
     def write_csv(

@@ -76,6 +76,7 @@ impl TableFlags {
             null_values: self.null_values,
             include_paths: self.include_paths,
             sheet: self.sheet,
+            ..CsvOptions::default()
         };
         (self.format, csv)
     }

@@ -11,8 +11,8 @@ use super::{Error, Result};
 
 /// How to read CSV. Whatever is left at its default is worked out from each file.
 ///
-/// `encoding`, `date_format` and `day_first` apply to JSON Lines too, and `column_types` and `include_paths` to every
-/// format.
+/// `encoding`, `date_format` and `day_first` apply to JSON Lines too, and `column_types`, `include_paths` and
+/// `shuffle_seed` to every format.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct CsvOptions {
@@ -40,6 +40,8 @@ pub struct CsvOptions {
     pub include_paths: bool,
     /// The name of the sheet to read from a workbook. By default, the first that is visible.
     pub sheet: Option<String>,
+    /// Reads the files in a random order that depends only on this and on their names.
+    pub shuffle_seed: Option<u64>,
 }
 
 /// A journal in the cache is named after this text, so a new option shows only where it is set.
@@ -62,6 +64,9 @@ impl fmt::Debug for CsvOptions {
         }
         if let Some(sheet) = &self.sheet {
             shown.field("sheet", sheet);
+        }
+        if let Some(seed) = &self.shuffle_seed {
+            shown.field("shuffle_seed", seed);
         }
         shown.finish()
     }

@@ -149,6 +149,24 @@ def test_a_column_is_used_only_where_it_means_the_same(ds, frame):
         ds[positive]
 
 
+def test_a_columns_function_is_taken_as_it_was_when_it_was_given():
+    slots = ["00:00-01:00", "01:00-02:00"]
+    wide = pd.DataFrame(
+        {"day": ["2023-03-25", "2023-03-26"], "loop id": ["a", "b"], slots[0]: [9, 3], slots[1]: [5, 0]}
+    )
+
+    def stacked(table):
+        parts = [table[["day", "loop id", slot]] for slot in slots]
+        times = [part.day.apply(lambda day: f"{day} {slot[:5]}") for slot, part in zip(slots, parts, strict=True)]  # noqa: B023
+        for slot, part, time in zip(slots, parts, times, strict=True):
+            part["time"], part["value"] = time, part[slot]
+        return [part[["time", "loop id", "value"]] for part in parts]
+
+    first, second = stacked(fb.from_pandas(wide))
+    assert_same(first.union(second), pd.concat(stacked(wide)))
+    assert (first.value + 1).apply(str).apply(str.zfill, args=(3,)).to_list() == ["010", "004"]
+
+
 def test_rows_are_chosen_and_reshaped_as_in_pandas(ds, frame):
     assert_same(ds.tail(7), frame.tail(7))
     assert_same(ds.dropna(), frame.dropna())
@@ -275,4 +293,5 @@ def test_files_can_be_named_in_their_rows_and_shuffled(tmp_path):
     rows = fb.read_csv(files, columns="a", include_paths=True, shuffle="files", seed=1).take_all()
     in_order = [{"a": number, "path": str(file)} for number, file in enumerate(files) for _ in range(2)]
     assert rows != in_order and rows[::2] == rows[1::2]
+    assert fb.read_csv(files, shuffle="files", seed=1).partitions[1]["a"].to_list() == [rows[2]["a"]] * 2
     assert sorted(rows, key=lambda row: row["a"]) == in_order

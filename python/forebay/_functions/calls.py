@@ -76,6 +76,10 @@ def _apply(function: Callable[[Any], Any], batch: pa.RecordBatch) -> pa.Table:
     return _formats.to_table({"value": values})
 
 
+def _values(function: Callable[[Any], Any], batch: pa.RecordBatch, name: str) -> pa.Table:
+    return _formats.to_table({"value": [function(row[name]) for row in _formats.to_rows(batch.select([name]))]})
+
+
 def _partition(function: Callable[[Any], Any], batch: pa.RecordBatch) -> pa.Table:
     import pandas as pd
 
@@ -94,5 +98,6 @@ _WRAPPERS: dict[str, Callable[..., pa.Table]] = {
     "batches": _batches,
     "column": _column,
     "apply": _apply,
+    "values": _values,
     "partition": _partition,
 }

@@ -13,7 +13,8 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use crate::dataset::frame::Frame;
 use crate::dataset::physical::{Context, Rows};
 use crate::dataset::stage::{Stage, wider_batch, wider_schema};
-use crate::dataset::{Dataset, Expr, Step};
+use crate::dataset::{Dataset, Expr, Input, Step};
+use crate::io::Source;
 use crate::{Error, Result};
 
 /// A hidden column that orders the rows within one step.
@@ -71,10 +72,13 @@ impl Dataset {
         self.then(Step::Shuffle(seed))
     }
 
-    /// Reads the input's files in a random order that depends only on the seed and on their names. It applies to
-    /// the reading, wherever it is written.
+    /// Reads the input's files in a random order that depends only on the seed and on the list of files. It applies
+    /// to the reading, wherever it is written. In any input but table files, each row counts as a file.
     pub fn shuffle_files(mut self, seed: u64) -> Self {
-        self.steps.insert(0, Step::ShuffleFiles(seed));
+        match &mut self.source {
+            Input::Files(Source::Table { csv, .. }) => csv.shuffle_seed = Some(seed),
+            _ => self.steps.insert(0, Step::Shuffle(seed)),
+        }
         self
     }
 }

@@ -6,6 +6,7 @@
 mod entries;
 mod pattern;
 mod root;
+mod shuffle;
 mod spool;
 #[cfg(test)]
 mod tests;

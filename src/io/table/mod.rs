@@ -82,6 +82,9 @@ impl Table {
         if options.sheet.is_some() && format != Format::Xlsx {
             return Err(Error::Option(format!("--sheet is for Excel workbooks, and the input is {format}")));
         }
+        if let Some(seed) = options.shuffle_seed {
+            listing.shuffle(seed)?;
+        }
         listing.substitute(store::is_web, |file, copy| store::download(&file.path, copy))?;
         // The files that a condition rules out are not read, so their rows would never be checked against a sample.
         let may_sample = depth == Depth::Sample && !listing.has_partitions;
