@@ -1,7 +1,6 @@
 """Two months of readings, a file a day: partitions, filters, statistics, resampling, rolling windows and plots."""
 
 import argparse
-import shutil
 from pathlib import Path
 
 import pandas as pd
@@ -36,10 +35,8 @@ hourly = by_date.repartition(freq="1h")
 blocks = [dataset.num_blocks() for dataset in (january, fifty, weekly, hourly)]
 print(f"{blocks} partitions", second_day.head(), sep="\n")
 
-for folder in ("numbered", "named"):
-    shutil.rmtree(out / folder, ignore_errors=True)
-fifty.write_csv(out / "numbered/*.csv")
-weekly.write_csv(out / "named/*.csv", name_function=lambda number: f"week-{number + 1}")
+fifty.write_csv(out / "numbered/*.csv", overwrite=True)
+weekly.write_csv(out / "named/*.csv", name_function=lambda number: f"week-{number + 1}", overwrite=True)
 reloaded = fb.read_csv(out / "numbered/*.csv")
 
 daily_b = january.map_partitions(lambda day: day["B"].mean()).to_pandas()

@@ -7,6 +7,7 @@ refused, since it would quietly read that dataset's column of the same name.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -88,6 +89,8 @@ class Column(Expr):
         """The column of what `func(value, *args, **kwargs)` returns for each value. A null is given as `None`."""
         from forebay._functions.stage import Stage
 
+        # A class such as `str` is called on each value, and not built once for each worker.
+        func = functools.partial(func) if isinstance(func, type) else func
         stage = Stage.of("apply", func, {"fn_args": args, "fn_kwargs": kwargs}, "values", name=_ARGUMENT)
 
         def add(rows: Dataset, name: str) -> Dataset:

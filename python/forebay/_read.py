@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
@@ -139,20 +138,22 @@ def from_arrow(tables: Any) -> Dataset:
     """Takes, without a copy, anything that gives an Arrow stream, or a list of such things.
 
     That is a pyarrow table, batch or reader, a Polars frame or a DuckDB relation. A stream is read to its end now.
+    Categories become their values. A dict of columns or a pandas frame is converted.
     """
     import pyarrow as pa
 
-    parts = tables if isinstance(tables, list | tuple) else [tables]
-    table = pa.concat_tables([pa.table(part) for part in parts], promote_options="permissive")
+    from forebay import _formats
+
+    parts = [_formats.to_table(part) for part in (tables if isinstance(tables, list | tuple) else [tables])]
+    if not parts:
+        raise ValueError("the list of tables is empty")
+    table = parts[0] if len(parts) == 1 else pa.concat_tables(parts, promote_options="permissive")
     return Dataset(Plan("from_arrow", payload=table.replace_schema_metadata()))
 
 
 def from_pandas(dfs: pd.DataFrame | Sequence[pd.DataFrame]) -> Dataset:
     """Takes a frame or a list of them. NaN becomes null, and an index is kept, as columns, only if it has a name."""
-    from forebay import _formats
-
-    frames = list(dfs) if isinstance(dfs, list | tuple) else [dfs]
-    return from_arrow([_formats.to_table(frame) for frame in frames])
+    return from_arrow(dfs)
 
 
 def from_items(items: Iterable[Any]) -> Dataset:
@@ -169,14 +170,8 @@ def sql(query: str, /, **tables: Any) -> Dataset:
 
     >>> fb.sql("SELECT state, count(*) FROM tx GROUP BY state", tx=fb.read_csv("transactions/"))
     """
-
-    def plan(table: Any) -> Plan:
-        if isinstance(table, Dataset):
-            return table._plan
-        is_frame = "pandas" in sys.modules and isinstance(table, sys.modules["pandas"].DataFrame)
-        return (from_pandas(table) if is_frame else from_arrow(table))._plan
-
-    return Dataset(Plan("sql", [query, list(tables)], tuple(map(plan, tables.values()))))
+    plans = tuple((table if isinstance(table, Dataset) else from_arrow(table))._plan for table in tables.values())
+    return Dataset(Plan("sql", [query, list(tables)], plans))
 
 
 def _read_table(

@@ -4,7 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+use arrow::compute::cast;
+use arrow::datatypes::{Schema, SchemaRef};
 use arrow::error::ArrowError;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
@@ -21,6 +22,7 @@ use super::lower::{Lowering, Wants};
 use super::physical::{data_bytes, owned};
 use super::stage::new_batch;
 use super::{Dataset, Input, SortKey};
+use crate::io::unpacked;
 use crate::{Error, Result};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -38,7 +40,7 @@ pub(super) struct Table {
 }
 
 impl Dataset {
-    /// Takes rows that are in memory, without copying them.
+    /// Takes rows that are in memory, without copying them. A dictionary column is read as its values.
     pub fn from_batches(schema: SchemaRef, batches: Vec<RecordBatch>) -> Self {
         let table = Table { schema, batches: batches.into() };
         Self::new(Input::Memory(Memory { table, partitions: Some(1), sorted: Vec::new() }))
@@ -61,9 +63,11 @@ impl Memory {
             let (odd, expected) = (columns(odd).join(", "), columns(schema).join(", "));
             return Err(Error::Invalid(format!("a batch has the columns {odd}, where the schema has {expected}")));
         }
-        let slices =
-            Slices { table: self.table.clone(), bytes: lowering.batch_bytes(wants), copy: wants.small_batches };
-        let table = StreamingTable::try_new(Arc::clone(schema), vec![Arc::new(slices)])?;
+        let fields = Vec::from_iter(schema.fields().iter().map(|field| unpacked(field)));
+        let schema = Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone()));
+        let table = Table { schema: Arc::clone(&schema), batches: Arc::clone(batches) };
+        let slices = Slices { table, bytes: lowering.batch_bytes(wants), copy: wants.small_batches };
+        let table = StreamingTable::try_new(schema, vec![Arc::new(slices)])?;
         Ok(Frame { partitions: self.partitions, ..lowering.table(Arc::new(table), Some(self.table.rows()))? })
     }
 }
@@ -105,7 +109,7 @@ impl<'de> Deserialize<'de> for Table {
     }
 }
 
-/// The table in batches of about `bytes`.
+/// The table in batches of about `bytes`, each cast to the table's schema.
 #[derive(Debug)]
 struct Slices {
     table: Table,
@@ -128,7 +132,9 @@ impl PartitionStream for Slices {
             (0..rows).step_by(step).map(move |start| batch.slice(start, step.min(rows - start)))
         });
         let slices = slices.map(move |slice| {
-            let slice = new_batch(&schema, slice.columns().to_vec(), slice.num_rows())?;
+            let columns =
+                slice.columns().iter().zip(schema.fields()).map(|(rows, field)| cast(rows, field.data_type()));
+            let slice = new_batch(&schema, columns.collect::<Result<_, _>>()?, slice.num_rows())?;
             Ok(if copy { owned(&slice)? } else { slice })
         });
         Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.table.schema), futures::stream::iter(slices)))

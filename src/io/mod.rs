@@ -36,6 +36,7 @@ pub mod store;
 mod table;
 #[cfg(test)]
 pub(crate) mod testing;
+mod unpack;
 mod xlsx;
 
 pub use self::iceberg::{IcebergField, IcebergTable, IcebergWrite};
@@ -51,6 +52,7 @@ pub use sharded::Shard;
 pub(crate) use sharded::Share;
 pub(crate) use source::Depth;
 pub use source::{Scan, Source};
+pub(crate) use unpack::unpacked;
 
 /// The names of columns that forebay adds for its own use start with this.
 pub const HIDDEN: &str = "__forebay_";

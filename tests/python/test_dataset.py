@@ -241,6 +241,19 @@ def test_polars_categories_and_lists_of_text_reach_numpy_and_pandas():
         assert list(batch["who"][2]["names"]) == ["Ann"]
 
 
+def test_categories_that_differ_between_batches_can_be_sorted_and_written(tmp_path):
+    frames = [pd.DataFrame({"c": pd.Categorical([f"{part}{n}" for n in range(100)]), "n": range(100)}) for part in "ab"]
+    expected = pd.concat(frames).astype({"c": str}).sort_values("n", kind="stable")
+    assert_same(fb.from_arrow(list(map(pa.table, frames))).sort("n"), expected)
+
+    nested = pl.DataFrame({"c": ["a", None], "tags": [["x"], ["y", "x"]]})
+    nested = nested.cast({"c": pl.Categorical, "tags": pl.List(pl.Categorical)})
+    nested.write_ipc(tmp_path / "in.arrow")
+    for rows in (fb.from_arrow(nested), fb.read_arrow(tmp_path / "in.arrow")):
+        rows.write_parquet(tmp_path / "out.parquet", overwrite=True)
+        assert pl.read_parquet(tmp_path / "out.parquet").to_dicts() == nested.to_dicts()
+
+
 def test_arrow_crosses_in_both_directions_without_a_copy():
     table = pa.table({"a": np.arange(1000), "b": np.ones(1000)})
     back = pa.table(fb.from_arrow(table).drop_columns("b"))

@@ -9,7 +9,7 @@ use arrow::array::{ArrayRef, RecordBatch, new_null_array};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema};
 
-use crate::io::HIDDEN;
+use crate::io::{HIDDEN, unpacked};
 
 /// The columns that the answers so far have shown.
 #[derive(Default)]
@@ -24,7 +24,7 @@ impl Seen {
                     let common = common_type(seen.data_type(), field.data_type());
                     seen.set_data_type(common.ok_or_else(|| misfit(field, seen))?);
                 }
-                None => self.0.push(field.as_ref().clone().with_nullable(true)),
+                None => self.0.push(unpacked(field).with_nullable(true)),
             }
         }
         Ok(())

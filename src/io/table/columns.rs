@@ -10,7 +10,7 @@ use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use indexmap::IndexMap;
 
 use crate::io::store::shown;
-use crate::io::{ColumnType, CsvOptions, Error, MIXED_MODELS, MODEL_RECORD, Result};
+use crate::io::{ColumnType, CsvOptions, Error, MIXED_MODELS, MODEL_RECORD, Result, unpacked};
 
 /// Checks that files which are read together are parts of one table. A file may lack some columns.
 #[derive(Default)]
@@ -71,11 +71,7 @@ impl StoredColumns {
         self.names.admit(path, &names)?;
 
         for field in schema.fields() {
-            let kind = match field.data_type() {
-                DataType::Dictionary(_, values) => values.as_ref().clone(),
-                other => other.clone(),
-            };
-            let mut field = field.as_ref().clone().with_nullable(true).with_data_type(kind);
+            let mut field = unpacked(field).with_nullable(true);
             field.metadata_mut().retain(|key, _| key.starts_with("ARROW:extension:") || key == MODEL_RECORD);
             match self.columns.get_mut(field.name()) {
                 Some(_) if !has_rows => {}
