@@ -16,9 +16,8 @@ from typing import Any
 import pyarrow.parquet as pq
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
-PAYMENTS, PROMPT, SHOWN = (
-    str(EXAMPLES / "transactions" / name) for name in ("transactions.csv", "describe.prompt", "describe-examples.csv")
-)
+PROMPT, SHOWN = (str(EXAMPLES / "transactions" / name) for name in ("describe.prompt", "describe-examples.csv"))
+PAYMENTS = "payments.csv"
 LLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SCRIPT = """
 import json, forebay as fb
@@ -65,7 +64,8 @@ def compare(job: str, program: Path, folder: Path, repeats: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("program", type=lambda path: Path(path).resolve(), help="the program that cargo built")
-    parser.add_argument("--photos", type=int, default=400)
+    parser.add_argument("--photos", type=int, default=200)
+    parser.add_argument("--prompts", type=int, default=96, help="at most 256")
     parser.add_argument("--repeats", type=int, default=3, help="each side's fastest run counts")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
@@ -74,6 +74,8 @@ def main() -> None:
         photos = sorted(EXAMPLES.glob("photos/*/*.jpg"))
         for number in range(arguments.photos):
             shutil.copy(photos[number % len(photos)], folder / "photos" / f"{number}.jpg")
+        lines = (EXAMPLES / "transactions/transactions.csv").read_text().splitlines(keepends=True)
+        (folder / PAYMENTS).write_text("".join(lines[: 1 + arguments.prompts]))
 
         print("| Job | Program | Python | Ratio | Same answers |\n| --- | ---: | ---: | ---: | ---: |")
         for job in JOBS:
@@ -83,7 +85,7 @@ def main() -> None:
         starts: dict[str, list[Any]] = {
             "python -c pass": [sys.executable, "-c", "pass"],
             "python -c 'import forebay'": [sys.executable, "-c", "import forebay"],
-            "the wheel's forebay --version": [Path(sys.executable).with_name("forebay"), "--version"],
+            "python -m forebay --version": [sys.executable, "-m", "forebay", "--version"],
             "the program's forebay --version": [arguments.program, "--version"],
         }
         for what, command in starts.items():
