@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchReader, UInt64Array};
 use arrow::compute::{cast, take_record_batch};
-use arrow::datatypes::{DataType, FieldRef, Fields, Schema, SchemaRef};
+use arrow::datatypes::{Fields, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use arrow::ipc::reader::{FileReader, StreamReader};
 use arrow::ipc::writer::FileWriter;
@@ -17,7 +17,7 @@ use arrow::ipc::writer::FileWriter;
 use super::listing::{InputFile, Listing};
 use super::output::Encoder;
 use super::table::{self, Pieces, Reader, StoredColumns, Survey, each_file, flatten};
-use super::{CsvOptions, Error, Result, hive};
+use super::{CsvOptions, Error, Result, unpacked};
 
 const FILE_MAGIC: &[u8] = b"ARROW1";
 const STREAM_MAGIC: &[u8] = &[0xff; 4];
@@ -97,7 +97,7 @@ pub(super) struct IpcEncoder<W: Write>(FileWriter<W>);
 
 impl<W: Write> IpcEncoder<W> {
     pub(super) fn new(sink: W, schema: &Schema) -> io::Result<Self> {
-        let schema = Schema::new(Fields::from_iter(schema.fields().iter().map(without_dictionaries)));
+        let schema = Schema::new(Fields::from_iter(schema.fields().iter().map(|field| unpacked(field))));
         FileWriter::try_new(sink, &schema).map(Self).map_err(system_cause)
     }
 }
@@ -114,18 +114,6 @@ impl<W: Write + Send> Encoder for IpcEncoder<W> {
     fn finish(&mut self) -> io::Result<()> {
         self.0.finish().map_err(system_cause)
     }
-}
-
-fn without_dictionaries(field: &FieldRef) -> FieldRef {
-    let kind = match hive::plain(field.data_type()) {
-        DataType::List(item) => DataType::List(without_dictionaries(item)),
-        DataType::LargeList(item) => DataType::LargeList(without_dictionaries(item)),
-        DataType::FixedSizeList(item, width) => DataType::FixedSizeList(without_dictionaries(item), *width),
-        DataType::Map(entry, sorted) => DataType::Map(without_dictionaries(entry), *sorted),
-        DataType::Struct(fields) => DataType::Struct(fields.iter().map(without_dictionaries).collect()),
-        other => other.clone(),
-    };
-    Arc::new(field.as_ref().clone().with_data_type(kind))
 }
 
 /// Unwraps an error of the storage, so that a full disk reads as one.

@@ -10,13 +10,14 @@ use arrow::datatypes::{DataType, Field, FieldRef};
 /// The field with no dictionary and no runs at any depth. Arrow's `cast` takes a column there.
 pub(crate) fn unpacked(field: &Field) -> Field {
     let inner = |field: &FieldRef| Arc::new(unpacked(field));
-    let of_values = |values: &DataType| unpacked(&field.clone().with_data_type(values.clone()).with_nullable(true));
+    let of_values = |values: &DataType| unpacked(&field.clone().with_data_type(values.clone()));
     field.clone().with_data_type(match field.data_type() {
         DataType::Dictionary(_, values) => return of_values(values),
         DataType::RunEndEncoded(_, values) => return of_values(values.data_type()),
         DataType::List(item) => DataType::List(inner(item)),
         DataType::LargeList(item) => DataType::LargeList(inner(item)),
         DataType::FixedSizeList(item, length) => DataType::FixedSizeList(inner(item), *length),
+        DataType::Map(entry, sorted) => DataType::Map(inner(entry), *sorted),
         DataType::Struct(fields) => DataType::Struct(fields.iter().map(inner).collect()),
         other => other.clone(),
     })

@@ -159,7 +159,7 @@ def test_dataframe(example, tmp_path):
         return dogs.groupby(["kennel", "age"], dropna=dropna)["kilos"].sum().rename("sum(kilos)").reset_index()
 
     assert found["pounds"].to_list() == pytest.approx(list(dogs["pounds"]))
-    assert found["squares"].to_list() == pytest.approx(list(dogs["kilos"] ** 2))
+    assert found["squares"]["kilos"].to_list() == pytest.approx(list(dogs["kilos"] ** 2))
     for name, expected in {
         "dogs": dogs,
         "totals": totals(dropna=False),
