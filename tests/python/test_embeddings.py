@@ -13,7 +13,10 @@ from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import accuracy_score, precision_recall_fscore_support
 
+import forebay as fb
+
 CHECKPOINTS = Path(__file__).parents[2] / "models/tests/checkpoints"
+PHOTOS = Path(__file__).parents[2] / "examples/photos"
 
 
 def regression(vectors, classes):
@@ -71,3 +74,34 @@ def test_search_gives_numpys_nearest_rows_with_ties_in_order(forebay, tmp_path, 
     found = pd.read_parquet(tmp_path / "found.parquet")
     assert found["id"].tolist() == nearest
     assert found["score"].to_numpy() == pytest.approx(cosines[nearest], abs=1e-5)
+
+
+STEPS = {
+    "as written": lambda rows: rows,
+    "filtered": lambda rows: rows.filter(fb.col("class") != "cat").select_columns(["class", "embedding"]),
+    "sorted": lambda rows: rows.sort("path", descending=True).limit(4),
+    "renamed": lambda rows: rows.rename_columns({"embedding": "vector"}),
+    "doubled": lambda rows: rows.union(rows),
+    "materialized": lambda rows: rows.materialize(),
+    "through Arrow": lambda rows: fb.from_arrow(rows.to_arrow()),
+}
+
+
+@pytest.mark.parametrize("step", STEPS)
+def test_embeddings_keep_the_record_of_their_model_through_table_steps(tmp_path, step):
+    embedded = fb.read_images(PHOTOS).embed(CHECKPOINTS / "siglip")
+    embedded.write_parquet(tmp_path / "e.parquet")
+    STEPS[step](embedded).write_parquet(tmp_path / "direct.parquet")
+    rocket = next((PHOTOS / "rocket").iterdir())
+    for rows in (STEPS[step](fb.read_parquet(tmp_path / "e.parquet")), fb.read_parquet(tmp_path / "direct.parquet")):
+        [nearest] = rows.search(image=rocket, top_k=1).take_all()
+        assert (nearest["class"], nearest["score"]) == ("rocket", pytest.approx(1, abs=1e-3))
+    [record] = [field.metadata for field in pq.read_schema(tmp_path / "direct.parquet") if field.metadata]
+    assert "fingerprint" in json.loads(record[b"forebay.embedding"])
+
+
+def test_the_embeddings_of_two_models_are_never_compared():
+    first, second = (fb.read_images(PHOTOS).embed(CHECKPOINTS / name) for name in ("siglip", "dinov2"))
+    for both in (first.union(second), second.union(first)):
+        with pytest.raises(ValueError, match="same model"):
+            both.search(image=next((PHOTOS / "rocket").iterdir()), model=CHECKPOINTS / "siglip")

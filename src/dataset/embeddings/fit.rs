@@ -11,6 +11,7 @@ use forebay_models::{Examples, Head, Pin, image_width};
 use serde::{Deserialize, Serialize};
 
 use super::{Vectors, find_column, find_model};
+use crate::io::OutputFile;
 use crate::tasks::{Embedded, Provenance};
 use crate::{Dataset, Error, Progress, Result, RunOptions};
 
@@ -158,10 +159,7 @@ fn check_folder(folder: &Path, overwrite: bool) -> Result<()> {
 fn save(folder: &Path, config: &str, overwrite: bool) -> Result<()> {
     let unwritable = |error| Error::Invalid(format!("{}: cannot write there: {error}", folder.display()));
     fs::create_dir_all(folder).map_err(unwritable)?;
-    let readable = std::os::unix::fs::PermissionsExt::from_mode(0o666);
-    let mut file = tempfile::Builder::new().permissions(readable).tempfile_in(folder).map_err(unwritable)?;
-    file.write_all(config.as_bytes()).and_then(|()| file.as_file().sync_all()).map_err(unwritable)?;
-    let target = folder.join("config.json");
-    let saved = if overwrite { file.persist(target) } else { file.persist_noclobber(target) };
-    saved.map(drop).map_err(|error| unwritable(error.error))
+    let mut file = OutputFile::create(&folder.join("config.json").to_string_lossy(), overwrite, &|_| false)?;
+    file.write_all(config.as_bytes()).map_err(unwritable)?;
+    Ok(file.commit()?)
 }

@@ -5,6 +5,7 @@
 //! until its turn comes.
 
 mod chunks;
+mod runs;
 #[cfg(test)]
 mod tests;
 mod vectors;
