@@ -63,8 +63,9 @@ impl Dataset {
     /// Runs the job into memory, as a dataset that later steps give the same results on.
     pub fn materialize(&self, options: &RunOptions) -> Result<Self> {
         let plan = Plan::ending(self, options, Wants { partitions: true, ..Wants::default() }, Ok)?;
-        let (schema, partitions) = (plan.schema(), plan.partitions);
-        let batches = start(plan, options)?.collect::<Result<Vec<_>, Error>>()?;
+        let (partitions, rows) = (plan.partitions, start(plan, options)?);
+        let schema = rows.schema();
+        let batches = rows.collect::<Result<Vec<_>, Error>>()?;
         let partitions = partitions.or(batches.iter().map(partitions_until).chain([1]).max());
         let table = Table { schema, batches: batches.into() };
         Ok(Self::new(Input::Memory(Memory { table, partitions, sorted: self.sorted_by() })))

@@ -18,6 +18,7 @@ use futures::StreamExt;
 use tokio::runtime::{Builder, Handle, Runtime};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::embeddings::mark_mixed;
 use super::frame::Frame;
 use super::inference::{InferenceNode, Operator};
 use super::input::Input;
@@ -177,7 +178,7 @@ impl Plan {
             side_tables,
             lengths,
             logical,
-            schema: physical.schema(),
+            schema: mark_mixed(&frame.plan, physical.schema())?,
             physical: on_all_cores(without_gathering(physical)?, memory)?,
             started: Mutex::default(),
             trial_time: Duration::ZERO,

@@ -38,8 +38,8 @@ impl Provenance {
         let Some(text) = field.metadata().get(MODEL_RECORD) else { return Ok(None) };
         let refuse = |reason: String| Error::Invalid(format!("the column \"{}\" {reason}", field.name()));
         if text == MIXED_MODELS {
-            let reason = "does not record the same model in every file, so its rows cannot be compared. \
-                          Read only the files of one model.";
+            let reason = "does not record the same model in every input, so its rows cannot be compared. \
+                          Read only those of one model.";
             return Err(refuse(reason.into()));
         }
         let damaged = |error| refuse(format!("has a damaged record of its model: {error}"));
@@ -60,16 +60,20 @@ impl Provenance {
         field
     }
 
-    /// `schema` with every record complete. The models must be at hand.
-    pub(crate) fn pin_all(schema: &Schema) -> Result<Schema> {
-        let pinned = |field: &Field| match Self::of(field) {
+    /// `field` with its record complete, if it has one.
+    pub(crate) fn pin(field: &Field) -> Result<Field> {
+        match Self::of(field) {
             Ok(Some(record)) if !record.is_pinned() => {
                 let pin = Pin::of(&ModelFiles::locate(&record.pin.model, &|_| ())?)?;
                 Ok(Self { pin, ..record }.mark(field.clone()))
             }
             _ => Ok(field.clone()),
-        };
-        let fields = schema.fields().iter().map(|field| pinned(field)).collect::<Result<Vec<_>>>()?;
+        }
+    }
+
+    /// `schema` with every record complete. The models must be at hand.
+    pub(crate) fn pin_all(schema: &Schema) -> Result<Schema> {
+        let fields = schema.fields().iter().map(|field| Self::pin(field)).collect::<Result<Vec<_>>>()?;
         Ok(Schema::new_with_metadata(fields, schema.metadata().clone()))
     }
 }

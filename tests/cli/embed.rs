@@ -148,7 +148,7 @@ fn the_query_is_embedded_only_by_the_model_that_made_the_file() {
     search(&["e.parquet", "-o", "e.parquet", "--overwrite"]).exits(1).says("input");
 
     run(&sandbox, &["embed", "photos", "-m", &model("dinov2"), "-o", "other.parquet"]).exits(0);
-    search(&["e.parquet", "other.parquet"]).exits(1).says("the same model in every file");
+    search(&["e.parquet", "other.parquet"]).exits(1).says("the same model in every input");
     search(&["other.parquet"]).exits(1).says("embedding text with Dinov2Model");
     for output in ["e.arrow", "parts/", "e.jsonl"] {
         run(&sandbox, &["embed", "photos", "-m", "encoder", "-o", output]).exits(0);

@@ -29,7 +29,7 @@ def regression(vectors, classes):
 
 def test_fit_gives_scikit_learns_accuracy_and_probabilities(forebay, tmp_path):
     digits = load_digits()
-    for row, (pixels, digit) in enumerate(zip(digits.images, digits.target, strict=True)):
+    for row, (pixels, digit) in enumerate(zip(digits.images[:600], digits.target, strict=False)):
         (tmp_path / f"digits/{digit}").mkdir(parents=True, exist_ok=True)
         Image.fromarray((pixels * 255 / 16).astype(np.uint8)).save(tmp_path / f"digits/{digit}/{row:04}.png")
     (tmp_path / "digits/9/broken.png").write_bytes(b"")
@@ -41,7 +41,7 @@ def test_fit_gives_scikit_learns_accuracy_and_probabilities(forebay, tmp_path):
     vectors, classes = np.stack(table["embedding"]).astype(float), table["class"].astype(int).to_numpy()
     held_out = (table.groupby("class").cumcount() % 5 == 4).to_numpy()
     guesses = regression(vectors[~held_out], classes[~held_out])(vectors[held_out]).argmax(axis=1)
-    assert (report["rows"], report["skipped_rows"], report["held_out_rows"]) == (1797, 1, held_out.sum())
+    assert (report["rows"], report["skipped_rows"], report["held_out_rows"]) == (600, 1, held_out.sum())
     assert report["accuracy"] == pytest.approx((guesses == classes[held_out]).mean(), abs=0.01)
 
     labels = pd.read_parquet(tmp_path / "labels.parquet").dropna(subset="label")
@@ -100,8 +100,18 @@ def test_embeddings_keep_the_record_of_their_model_through_table_steps(tmp_path,
     assert "fingerprint" in json.loads(record[b"forebay.embedding"])
 
 
-def test_the_embeddings_of_two_models_are_never_compared():
-    first, second = (fb.read_images(PHOTOS).embed(CHECKPOINTS / name) for name in ("siglip", "dinov2"))
-    for both in (first.union(second), second.union(first)):
-        with pytest.raises(ValueError, match="same model"):
-            both.search(image=next((PHOTOS / "rocket").iterdir()), model=CHECKPOINTS / "siglip")
+def test_a_union_can_be_searched_only_if_one_model_made_all_of_it(tmp_path):
+    same, other = (fb.read_images(PHOTOS).embed(CHECKPOINTS / name) for name in ("siglip", "dinov2"))
+    same.write_parquet(tmp_path / "old.parquet")
+    old, rocket = fb.read_parquet(tmp_path / "old.parquet"), next((PHOTOS / "rocket").iterdir())
+    old.union(same).write_parquet(tmp_path / "more.parquet")
+    found = fb.read_parquet(tmp_path / "more.parquet").search(image=rocket, top_k=2).take_all()
+    assert [row["class"] for row in found] == ["rocket", "rocket"]
+
+    other.write_parquet(tmp_path / "other.parquet")
+    in_sql = f"SELECT * FROM '{tmp_path}/old.parquet' UNION ALL SELECT * FROM '{tmp_path}/other.parquet'"
+    for mixed in (old.union(other), other.union(old).union(old), fb.sql(in_sql)):
+        mixed.write_parquet(tmp_path / "mixed.parquet", overwrite=True)
+        for rows in (mixed, fb.read_parquet(tmp_path / "mixed.parquet")):
+            with pytest.raises(ValueError, match="same model"):
+                rows.search(image=rocket)

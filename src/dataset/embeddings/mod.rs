@@ -2,6 +2,7 @@
 
 mod fit;
 mod search;
+mod unions;
 
 use arrow::array::{Array, ArrayRef, AsArray, ListArray};
 use arrow::compute::cast;
@@ -11,6 +12,7 @@ use forebay_models::ModelFiles;
 pub use self::fit::{Fit, FitReport};
 pub(super) use self::search::Nearest;
 pub use self::search::Search;
+pub(super) use self::unions::mark_mixed;
 use super::{Progress, RunOptions};
 use crate::io::MODEL_RECORD;
 use crate::tasks::Provenance;
