@@ -196,7 +196,7 @@ mod tests {
     /// Some are null or empty, or hold nulls, where the type allows it.
     fn lists(random: &mut StdRng) -> (ArrayRef, bool) {
         let [null_lists, null_items, is_ragged, is_large] = random.random::<[bool; 4]>();
-        let distinct = *[1, 3, 300, 100_000].choose(random).unwrap();
+        let distinct = *[1_u32, 3, 300, 100_000].choose(random).unwrap();
         let rows = Vec::from_iter((0..40).map(|_| {
             let length = if is_ragged { *[0, 1, 8, 9, 70, 200].choose(random).unwrap() } else { 37 };
             let share = if null_items { *[0.0, 0.0, 0.2, 1.0].choose(random).unwrap() } else { 0.0 };
