@@ -38,6 +38,14 @@ pub enum Error {
         /// Its own error, or what was wrong with its answer.
         source: crate::Fault,
     },
+    /// A step of a pipeline is wrong as it is written, or failed. It published nothing.
+    #[error("step {step}: {source}")]
+    Step {
+        /// Its name.
+        step: String,
+        /// What went wrong.
+        source: Box<Error>,
+    },
     /// More rows failed than the job allows.
     #[error("{0}")]
     TooManyFailures(String),

@@ -28,6 +28,7 @@ mod dataset;
 pub mod engine;
 mod error;
 pub mod io;
+mod pipeline;
 pub mod prompt;
 mod report;
 mod tasks;
@@ -44,7 +45,9 @@ pub use engine::{MaxErrors, StageStats};
 pub use error::{Error, Result};
 pub use forebay_models::{BackendKind, DeviceChoice, Download, Precision, Simd};
 pub use io::{
-    ColumnType, Compression, CsvOptions, Format, IcebergField, IcebergTable, IcebergWrite, Shard, Source, WriteOptions,
+    Artifact, ColumnType, Compression, CsvOptions, Format, IcebergField, IcebergTable, IcebergWrite, Shard, Source,
+    Store, WriteOptions,
 };
+pub use pipeline::{Choice, Outcome, Pipeline, Python};
 pub use report::{ClassScores, Report, ReportOptions};
 pub use tasks::{Batch, Classify, Embed, Generate, Loaded, Loading, Model, ModelOptions, pull, pull_with};

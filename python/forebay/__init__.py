@@ -13,6 +13,7 @@ from forebay._expr import Expr, col, lit
 from forebay._groups import GroupedData, Groups
 from forebay._models import FitResult, Report, batch, pull
 from forebay._native import __version__
+from forebay._pipelines import Artifact, Project, artifact, step
 from forebay._read import (
     from_arrow,
     from_items,
@@ -30,6 +31,7 @@ from forebay._session import cluster_resources, init, shutdown
 from forebay._stats import StageStats, Stats
 
 __all__ = [
+    "Artifact",
     "Column",
     "Dataset",
     "Error",
@@ -41,12 +43,14 @@ __all__ = [
     "JobWarning",
     "ModelError",
     "NotFoundError",
+    "Project",
     "Report",
     "StageStats",
     "Stats",
     "StorageError",
     "__version__",
     "aggregate",
+    "artifact",
     "batch",
     "cluster_resources",
     "col",
@@ -65,4 +69,5 @@ __all__ = [
     "read_parquet",
     "shutdown",
     "sql",
+    "step",
 ]

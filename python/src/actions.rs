@@ -1,12 +1,13 @@
 //! What can be done with a dataset: each action is one blocking call of the engine, whose result goes to Python.
 
-use forebay::{Dataset, Result, RunOptions};
+use forebay::{Dataset, Result, RunOptions, Store};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use serde::Serialize;
 use serde_json::json;
 
 use crate::job::{Message, Outbox};
+use crate::pipeline;
 use crate::values::Arguments;
 
 pub(crate) type Work = Box<dyn FnOnce(&RunOptions, &Outbox) -> Result<()> + Send>;
@@ -54,6 +55,15 @@ pub(crate) fn prepare(dataset: Option<Dataset>, arguments: &Arguments<'_, '_>) -
         ("batch", None) => {
             let (requests, output, how): (Vec<String>, String, forebay::Batch) = arguments.parse()?;
             as_json(move |options| how.run(&requests, &output, options))
+        }
+        ("pipeline", None) => pipeline::prepare(arguments)?,
+        ("artifact", None) => {
+            let name: String = arguments.parse()?;
+            as_json(move |_| Ok(Store::from_env()?.find(&name)?))
+        }
+        ("artifacts", None) => {
+            let project: String = arguments.parse()?;
+            as_json(move |_| Ok(Store::from_env()?.list(Some(&project))?))
         }
         ("pull", None) => {
             let model = arguments.parse()?;

@@ -9,7 +9,8 @@ pub(crate) fn exception(py: Python<'_>, error: Error) -> PyErr {
     {
         return raised.clone_ref(py);
     }
-    let class = match &error {
+    let cause = if let Error::Step { source, .. } = &error { &**source } else { &error };
+    let class = match cause {
         Error::Io(io::Error::Read { cause, .. }) if cause.kind() == std::io::ErrorKind::NotFound => "NotFoundError",
         Error::Io(io::Error::Read { .. } | io::Error::Write { .. })
         | Error::Journal { .. }

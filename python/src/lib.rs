@@ -9,6 +9,7 @@ mod errors;
 mod function;
 mod job;
 mod photos;
+mod pipeline;
 mod steps;
 mod values;
 mod watch;

@@ -13,9 +13,11 @@ mod job;
 mod page;
 mod pull;
 mod report;
+mod run;
 mod search;
 mod signals;
 mod sql;
+mod store;
 mod table;
 mod values;
 mod write;
@@ -63,6 +65,8 @@ enum Command {
     Sql(sql::Arguments),
     Report(page::Arguments),
     Batch(batch::Arguments),
+    Run(run::Arguments),
+    Store(store::Arguments),
     Pull(pull::Arguments),
     Bench(bench::Arguments),
     Completions(completions::Arguments),
@@ -82,6 +86,8 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Sql(arguments) => arguments.run(&reporter, &signals),
         Command::Report(arguments) => arguments.run(&reporter, &signals),
         Command::Batch(arguments) => arguments.run(&reporter, &signals),
+        Command::Run(arguments) => arguments.run(&reporter, &signals),
+        Command::Store(arguments) => arguments.run(),
         Command::Pull(arguments) => arguments.run(&reporter),
         Command::Bench(arguments) => arguments.run(&reporter, &signals),
         Command::Completions(arguments) => arguments.run(),

@@ -109,6 +109,11 @@ impl Job {
         self.drain(writer, |writer, batch| writer.write(batch), |writer| writer.commit())
     }
 
+    /// The result's columns, now that the models are loaded.
+    pub(super) fn schema(&self) -> SchemaRef {
+        self.plan.schema()
+    }
+
     /// Gives every batch to `sink`, and then commits it.
     pub(super) fn drain<S, E: Into<Error>>(
         mut self,

@@ -8,6 +8,7 @@
 //! Each family of steps, with its builders and its lowering, is a module of [`ops`]. A model is one more operator
 //! of the plan ([`inference`]). Rows travel as one ordered stream, which the operators of [`physical`] keep so.
 
+mod artifact;
 mod batch;
 mod classes;
 mod cluster;
@@ -23,6 +24,7 @@ mod journal_folder;
 mod look;
 mod lower;
 mod memory;
+mod named;
 mod ops;
 mod options;
 mod physical;
@@ -51,6 +53,7 @@ pub use self::embeddings::{Fit, FitReport, Search};
 pub use self::expr::{Expr, Value, col, lit};
 use self::input::Input;
 pub use self::job::Batches;
+pub(crate) use self::named::Named;
 pub use self::ops::{
     Aggregate, GroupBy, Join, JoinKind, Melt, Partitioning, Resample, Rolling, SortKey, Statistic, Window,
 };
@@ -124,7 +127,11 @@ impl Dataset {
 
     /// Runs a model of your own in the engine. The dataset can then no longer be serialised.
     pub fn infer(self, model: impl Model + 'static) -> Self {
-        self.then(Step::Infer(Arc::new(model)))
+        self.infer_shared(Arc::new(model))
+    }
+
+    pub(crate) fn infer_shared(self, model: Arc<dyn Model>) -> Self {
+        self.then(Step::Infer(model))
     }
 
     fn then(mut self, step: Step) -> Self {

@@ -8,6 +8,7 @@ use forebay_models::{Device, DeviceChoice, Download};
 use tokio::sync::{oneshot, watch};
 
 use super::{Cluster, Stats, system};
+use crate::io::Artifact;
 use crate::{Error, Result};
 
 /// Told how a job is going. It is called on the job's own threads, so it should be quick.
@@ -67,7 +68,7 @@ impl RunOptions {
     }
 
     /// For a small job that serves this one: it stops with it, and neither reports nor leaves anything.
-    pub(super) fn aside(&self) -> Self {
+    pub(crate) fn aside(&self) -> Self {
         let (memory_limit, spill_dir, cancel) = (self.memory_limit, self.spill_dir.clone(), self.cancel.clone());
         Self { memory_limit, spill_dir, cancel, ..Self::default() }
     }
@@ -96,6 +97,8 @@ impl RunOptions {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Progress<'a> {
+    /// Starting the pipeline's step of this name.
+    Step(&'a str),
     /// Listing the input and settling its types.
     Checking,
     /// Something that the user should know, such as that a title above the header was passed over.
@@ -117,6 +120,8 @@ pub enum Progress<'a> {
     Fitting,
     /// Committing the output.
     Finishing,
+    /// A new version is in the artifact store.
+    Published(&'a Artifact),
     /// The job has ended without an error.
     Finished(&'a Stats),
 }
@@ -131,7 +136,7 @@ impl Cancel {
         self.0.send_replace(true);
     }
 
-    pub(super) fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         if *self.0.borrow() { Err(Error::Cancelled) } else { Ok(()) }
     }
 

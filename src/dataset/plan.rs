@@ -206,6 +206,12 @@ impl Plan {
             || self.iceberg.iter().any(|table| table.reads(path))
     }
 
+    /// What a lineage calls the files, artifacts and tables that the job reads.
+    pub(super) fn input_names(&self) -> Vec<String> {
+        let files = self.scans.iter().chain(self.side_tables.iter().flatten()).flat_map(Scan::names).cloned();
+        files.chain(self.iceberg.iter().map(|table| table.source.to_string())).collect()
+    }
+
     /// All of each input that is not in memory.
     pub(super) fn inputs(&self) -> Vec<Dataset> {
         let tables = self.iceberg.iter().map(|table| Dataset::read_iceberg((*table.source).clone()));

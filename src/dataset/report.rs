@@ -7,6 +7,7 @@ use super::job::Job;
 use super::lower::Wants;
 use super::plan::Plan;
 use super::{Dataset, RunOptions};
+use crate::io::artifacts::{Address, Kind};
 use crate::io::{self, OutputFile};
 use crate::report::{Report, ReportOptions, Tally};
 use crate::{Error, Result};
@@ -19,6 +20,9 @@ impl Dataset {
 
     /// The same, and saves the page as `target`, whole or not at all.
     pub fn write_report(&self, target: &str, what: &ReportOptions, options: &RunOptions) -> Result<Report> {
+        if let Some(address) = Address::parse_as(target, Kind::Report)? {
+            return Ok(self.publish_with(&address, None, options, |page| self.write_report(page, what, options))?.0);
+        }
         if ![".html", ".htm"].iter().any(|extension| target.to_ascii_lowercase().ends_with(extension)) {
             return Err(Error::Invalid(format!("{target}: a report is a web page. End its name in .html.")));
         }

@@ -7,6 +7,7 @@ use super::lower::Wants;
 use super::plan::Plan;
 use super::{Dataset, Progress, RunOptions, SortKey, Stats};
 use crate::Result;
+use crate::io::artifacts::{Address, Kind};
 use crate::io::iceberg::parse_address;
 use crate::io::{Output, PARTITION, WriteOptions};
 
@@ -21,6 +22,9 @@ impl Dataset {
     pub fn write_with(&self, target: &str, how: &WriteOptions, options: &RunOptions) -> Result<Stats> {
         if let Some((table, write)) = parse_address(target)? {
             return self.write_iceberg(&table, &write.with(how)?, options);
+        }
+        if let Some(address) = Address::parse_as(target, Kind::Table)? {
+            return Ok(self.publish(&address, how, None, options)?.0);
         }
         let by_partition = how.is_numbered(target)?;
         // An earlier output among the input would otherwise be reported as whatever is wrong with its columns.

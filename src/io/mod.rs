@@ -9,6 +9,7 @@
 //! Everything that can be wrong with an input's layout or types, or with an output's name, is found by
 //! [`Source::open`] and [`Output::prepare`], before any work. Memory does not grow with the number of rows or files.
 
+pub(crate) mod artifacts;
 mod cells;
 mod chunks;
 mod csv;
@@ -32,6 +33,7 @@ mod prune;
 mod shard;
 mod sharded;
 mod source;
+mod stamp;
 pub mod store;
 mod table;
 #[cfg(test)]
@@ -40,6 +42,7 @@ mod unpack;
 mod xlsx;
 
 pub use self::iceberg::{IcebergField, IcebergTable, IcebergWrite};
+pub use artifacts::{Ancestor, Artifact, Origin, Store};
 pub(crate) use cells::{TextReason, TimePattern};
 pub use error::{Error, Result};
 pub use format::Format;
@@ -52,6 +55,7 @@ pub use sharded::Shard;
 pub(crate) use sharded::Share;
 pub(crate) use source::Depth;
 pub use source::{Scan, Source};
+pub(crate) use stamp::stamp;
 pub(crate) use unpack::unpacked;
 
 /// The names of columns that forebay adds for its own use start with this.

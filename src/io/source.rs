@@ -11,6 +11,7 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::TableProvider;
 use serde::{Deserialize, Serialize};
 
+use super::artifacts::{self, Kind};
 use super::images::{self, Photos};
 use super::listing::{Listing, has_wildcards, real};
 use super::provider::Provider;
@@ -59,23 +60,40 @@ impl Source {
 
     /// The same, but with [`Depth::Sample`] the types may not be [settled](Scan::is_settled) yet.
     pub(crate) fn look(&self, depth: Depth) -> Result<Scan> {
+        let (names, inputs) = self.locate()?;
         let (listing, table) = match self {
-            Self::Images { inputs } => (Photos::list(inputs)?, None),
-            Self::Table { inputs, format, csv } => {
-                let (listing, table) = Table::open(inputs, *format, csv, depth)?;
+            Self::Images { .. } => (Photos::list(&inputs)?, None),
+            Self::Table { format, csv, .. } => {
+                let (listing, table) = Table::open(&inputs, *format, csv, depth)?;
                 (listing, Some(table))
             }
-            Self::Lines { inputs, encoding } => {
-                let (listing, table) = Table::open_lines(inputs, encoding.clone())?;
+            Self::Lines { encoding, .. } => {
+                let (listing, table) = Table::open_lines(&inputs, encoding.clone())?;
                 (listing, Some(table))
             }
         };
         let mut fields = table.as_ref().map_or_else(|| images::fields(&listing), |table| table.survey.fields.clone());
         fields.push(Field::new(KEY, DataType::UInt64, false));
         Ok(Scan(
-            Arc::new(Opened { schema: Arc::new(Schema::new(fields)), listing, table, reads: Reads::default() }),
+            Arc::new(Opened { schema: Arc::new(Schema::new(fields)), names, listing, table, reads: Reads::default() }),
             Portion::All,
         ))
+    }
+
+    /// What a lineage calls each input, and where it is. They differ for an artifact, whose version is settled here.
+    fn locate(&self) -> Result<(Vec<String>, Vec<String>)> {
+        let (Self::Images { inputs } | Self::Table { inputs, .. } | Self::Lines { inputs, .. }) = self;
+        let locate = |input: &String| match (artifacts::resolve(input, Kind::Table)?, self) {
+            (None, _) => Ok((store::shown(input), input.clone())),
+            (Some(artifact), Self::Table { format: None | Some(Format::Parquet), .. }) => {
+                Ok((artifact.address, artifact.path))
+            }
+            (_, Self::Images { .. }) => {
+                Err(Error::invalid(input, "this is a table. Name its column of photos with --image-column."))
+            }
+            _ => Err(Error::invalid(input, "an artifact is Parquet, and cannot be read as another format")),
+        };
+        inputs.iter().map(locate).collect()
     }
 
     /// Refuses an output that the same command, run again, would read as more input: one in a folder of input tables,
@@ -122,6 +140,7 @@ enum Portion {
 #[derive(Debug)]
 struct Opened {
     schema: SchemaRef,
+    names: Vec<String>,
     listing: Listing,
     /// Absent for photos.
     table: Option<Table>,
@@ -198,6 +217,11 @@ impl Scan {
 
     pub(super) fn plan_read(&self) {
         self.0.reads.planned.fetch_add(1, SeqCst);
+    }
+
+    /// The inputs, with each artifact's version and without any password.
+    pub(crate) fn names(&self) -> &[String] {
+        &self.0.names
     }
 
     /// The number of files that are read.

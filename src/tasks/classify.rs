@@ -86,6 +86,10 @@ impl Model for Classify {
         "classify"
     }
 
+    fn weights(&self) -> Option<&str> {
+        Some(&self.model)
+    }
+
     fn options(&self) -> &ModelOptions {
         &self.options
     }

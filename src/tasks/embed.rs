@@ -75,6 +75,10 @@ impl Model for Embed {
         "embed"
     }
 
+    fn weights(&self) -> Option<&str> {
+        Some(self.model())
+    }
+
     fn options(&self) -> &ModelOptions {
         &self.options
     }

@@ -197,6 +197,10 @@ impl Model for Generate {
         "generate"
     }
 
+    fn weights(&self) -> Option<&str> {
+        Some(&self.model)
+    }
+
     fn options(&self) -> &ModelOptions {
         &self.options
     }

@@ -43,6 +43,11 @@ pub trait Model: Any + Debug + Send + Sync {
     /// The names of the input columns that it reads. This is where it refuses bad settings, before any work.
     fn reads(&self, input: &Schema) -> Result<Vec<String>>;
 
+    /// The name, folder or address of its weights, for the lineage of what it makes.
+    fn weights(&self) -> Option<&str> {
+        None
+    }
+
     /// A small table that it needs whole when it loads, such as a prompt's examples.
     fn side_table(&self) -> Option<Source> {
         None

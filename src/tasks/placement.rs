@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::{Loaded, Loading, ModelOptions};
 use crate::engine::{Actor, Pool, Task};
+use crate::io::artifacts::{self, Kind};
 use crate::{Error, Result};
 
 /// A model's files and the devices that it will run on, all at one precision.
@@ -33,6 +34,8 @@ impl Placement {
         if runtimes.is_empty() {
             return Err(Error::Invalid("--device names no device".into()));
         }
+        let stored = artifacts::resolve(model, Kind::Model)?;
+        let model = stored.as_ref().map_or(model, |artifact| artifact.path.as_str());
         Ok(Self { files: ModelFiles::locate(model, loading.on_download)?, runtimes })
     }
 

@@ -7,6 +7,7 @@ mod generate;
 mod gpu;
 mod input;
 mod output;
+mod pipeline;
 mod published;
 mod release;
 mod resume;

@@ -1,6 +1,7 @@
 """The files, models and names that the examples of the manual take for granted."""
 
 import re
+import runpy
 import shutil
 
 import pandas as pd
@@ -45,12 +46,15 @@ def write_samples(folder):
     reviews = pd.DataFrame({"id": [1, 2, 3], "text": texts, "stars": [5, 1, 3]})
     reviews = reviews.assign(state="Ohio", posted="2024-05-01")
     files = {
+        "daily/2024-03-01.csv": reviews,
+        "daily/2024-03-02.csv": reviews,
         "describe-examples.csv": (examples / "transactions/describe-examples.csv").read_text(),
         "describe.prompt": (examples / "transactions/describe.prompt").read_text(),
         "examples/transactions/transactions.csv": payments,
         "order.json": shown("structured.md", "json"),
         "orders.csv": pd.DataFrame({"note": texts}),
         "payments.csv": payments,
+        "pipeline.toml": shown("pipelines.md", "toml"),
         "products.csv": "name,photo,photo_url\nRex,rex.jpg,rex.jpg\n",
         "requests.jsonl": shown("batch.md", "json"),
         "reviews.csv": reviews,
@@ -65,6 +69,7 @@ def write_samples(folder):
         shutil.copytree(PHOTOS, folder / name)
     shutil.copy(PHOTOS / "cat/chelsea.jpg", folder / "rex.jpg")
     shutil.copytree(CHECKPOINTS / "qwen2", folder / "my-finetune")
+    runpy.run_path(examples / "traffic/make_data.py")["write_traffic"](folder / "out/traffic.csv", days=20)
     fb.read_images(folder / "photos").embed(CHECKPOINTS / "siglip").write_parquet(folder / "photos.parquet")
 
 

@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -92,6 +93,8 @@ def folder(samples, tmp_path, monkeypatch):
     Path("empty").mkdir()
     for name, value in [("HF_HUB_CACHE", samples / "hub"), ("HF_HUB_OFFLINE", 1), ("XDG_CACHE_HOME", tmp_path)]:
         monkeypatch.setenv(name, str(value))
+    monkeypatch.setenv("FOREBAY_PYTHON", sys.executable)
+    monkeypatch.delenv("FOREBAY_STORE", raising=False)
     yield
     fb.shutdown()
 

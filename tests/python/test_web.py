@@ -72,3 +72,14 @@ def test_a_message_about_a_table_has_no_signature(site, forebay):
 def test_a_web_address_cannot_be_written(site):
     with pytest.raises(fb.Error, match="can only be read"):
         fb.from_items([1]).write_csv(f"{site.url}/out.csv")
+
+
+def test_a_step_follows_a_web_address_and_records_no_signature(site, tmp_path, monkeypatch):
+    monkeypatch.setenv("FOREBAY_STORE", str(tmp_path))
+    project, versions = fb.Project("p"), []
+    project.add("rows", sql="FROM read_csv($url)", params={"url": f"{site.url}/a.csv?signature=secret"})
+    for page in [b"n\n1\n", b"n\n1\n", b"n\n2\n"]:
+        site.pages = {"/a.csv?signature=secret": [page]}
+        versions.append(project.run()["rows"].version)
+    assert versions == [1, 1, 2]
+    assert "secret" not in (tmp_path / "datasets/p/rows/2/artifact.json").read_text()

@@ -53,6 +53,15 @@ impl Reporter {
         let line = match progress {
             _ if state.ended => return,
             Progress::Note(note) => return state.bar.suspend(|| say(note)),
+            Progress::Published(artifact) => {
+                state.bar.finish_and_clear();
+                return say(&format!("Published {}.", artifact.address));
+            }
+            Progress::Step(name) => {
+                state.bar.finish_and_clear();
+                (state.phase, state.pace, state.journal) = Default::default();
+                return say(&format!("Running the step {name}."));
+            }
             Progress::Checking => Line::waiting("Checking the input"),
             Progress::Loading => Line::waiting("Loading the model"),
             Progress::Fitting => Line::waiting("Fitting"),
@@ -116,9 +125,12 @@ fn bar(line: &Line) -> ProgressBar {
 }
 
 /// Messages quote file names and cells, whose control characters must not reach the terminal.
+pub(super) fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() && c != '\n' { char::REPLACEMENT_CHARACTER } else { c }).collect()
+}
+
 fn say(message: &str) {
-    let printable = |c: char| if c.is_control() && c != '\n' { char::REPLACEMENT_CHARACTER } else { c };
-    let text: String = message.chars().map(printable).chain(['\n']).collect();
+    let text = printable(message) + "\n";
     // A job does not fail because its log has been closed.
     let _ = io::stderr().write_all(text.as_bytes());
 }

@@ -6,17 +6,19 @@ use std::path::Path;
 
 use arrow::array::AsArray;
 use arrow::compute::cast;
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Field, Schema};
 use forebay_models::{Examples, Head, Pin, image_width};
 use serde::{Deserialize, Serialize};
 
 use super::{Vectors, find_column, find_model};
 use crate::io::OutputFile;
+use crate::io::artifacts::{Address, Kind};
 use crate::tasks::{Embedded, Provenance};
 use crate::{Dataset, Error, Progress, Result, RunOptions};
 
 /// More than these are most likely a column of ids.
 const MOST_CLASSES: usize = 30_000;
+const ADVICE: &str = "Choose the one that holds the classes with --class-column.";
 
 /// How to fit a head.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -61,23 +63,12 @@ impl Dataset {
     ///
     /// It trains without the held-out rows, measures its accuracy on them, and then trains on every row.
     pub fn fit(&self, fit: &Fit, folder: &str, options: &RunOptions) -> Result<FitReport> {
+        if let Some(address) = Address::parse_as(folder, Kind::Model)? {
+            return Ok(self.publish_with(&address, None, options, |folder| self.fit(fit, folder, options))?.0);
+        }
         fit.check()?;
         let schema = self.schema()?;
-        let field = find_column(&schema, fit.embedding_column.as_deref())?;
-        let advice = "Choose the one that holds the classes with --class-column.";
-        let (_, class) = schema
-            .column_with_name(&fit.class_column)
-            .ok_or_else(|| Error::no_column(&fit.class_column, &schema, advice))?;
-        if class.data_type().is_nested() {
-            return Err(Error::Invalid(format!(
-                "the column \"{}\" holds {}. {advice}",
-                class.name(),
-                class.data_type()
-            )));
-        }
-        if Provenance::of(field)?.is_some_and(|record| record.input == Embedded::Text) {
-            return Err(Error::Invalid("these are embeddings of texts, and a fitted model labels photos".into()));
-        }
+        let (field, class) = fit.columns(&schema)?;
         check_folder(Path::new(folder), options.overwrite)?;
         let files = find_model(field, fit.model.as_deref(), options)?;
         let width = image_width(&files)?;
@@ -101,12 +92,12 @@ impl Dataset {
                 rows += 1;
             }
             if examples.classes() > MOST_CLASSES {
-                return Err(Error::Invalid(format!("\"{}\" has over {MOST_CLASSES} classes. {advice}", class.name())));
+                return Err(Error::Invalid(format!("\"{}\" has over {MOST_CLASSES} classes. {ADVICE}", class.name())));
             }
         }
         if examples.classes() < 2 {
             return Err(Error::Invalid(format!(
-                "fitting needs at least two classes, and the rows with an embedding have {} in \"{}\". {advice}",
+                "fitting needs at least two classes, and the rows with an embedding have {} in \"{}\". {ADVICE}",
                 examples.classes(),
                 class.name()
             )));
@@ -127,6 +118,26 @@ impl Dataset {
 }
 
 impl Fit {
+    /// The columns of embeddings and of classes. It refuses whatever the settings and the columns alone reveal.
+    pub(crate) fn columns<'a>(&self, schema: &'a Schema) -> Result<(&'a Field, &'a Field)> {
+        self.check()?;
+        let field = find_column(schema, self.embedding_column.as_deref())?;
+        let (_, class) = schema
+            .column_with_name(&self.class_column)
+            .ok_or_else(|| Error::no_column(&self.class_column, schema, ADVICE))?;
+        if class.data_type().is_nested() {
+            return Err(Error::Invalid(format!(
+                "the column \"{}\" holds {}. {ADVICE}",
+                class.name(),
+                class.data_type()
+            )));
+        }
+        if Provenance::of(field)?.is_some_and(|record| record.input == Embedded::Text) {
+            return Err(Error::Invalid("these are embeddings of texts, and a fitted model labels photos".into()));
+        }
+        Ok((field, class))
+    }
+
     fn check(&self) -> Result<()> {
         if !(0.0..1.0).contains(&self.holdout) {
             return Err(Error::Invalid("--holdout must be at least 0 and below 1, such as 0.2".into()));

@@ -9,7 +9,9 @@
 mod arguments;
 mod functions;
 mod habits;
+mod mentions;
 mod mistakes;
+mod parameters;
 mod relations;
 mod syntax;
 #[cfg(test)]
@@ -50,6 +52,8 @@ pub struct Sql {
     pub query: String,
     /// Datasets that `FROM` can name.
     pub tables: Vec<(String, Dataset)>,
+    /// The constant that each `$name` stands for.
+    pub params: serde_json::Map<String, serde_json::Value>,
     /// The format of each path in `FROM`. By default its extension decides.
     pub format: Option<Format>,
     /// How to read each path, where `read_csv(…)` does not say otherwise.
@@ -77,7 +81,7 @@ impl Sql {
     }
 
     pub(super) fn lower(&self, lowering: &Lowering, wants: Wants) -> Result<Frame> {
-        let mut text = Text::new(&self.query)?;
+        let mut text = self.text()?;
         let wants = Wants {
             partitions: false,
             small_batches: wants.small_batches || relations::calls_a_model(&text.statement()?),

@@ -22,7 +22,7 @@ use crate::engine::lock;
 use crate::io::{self, Format, Source};
 use crate::{Error, Result};
 
-const MODELS: [&str; 3] = ["classify", "embed", "generate"];
+pub(super) const MODELS: [&str; 3] = ["classify", "embed", "generate"];
 
 const READERS: [(&str, Format); 8] = [
     ("read_csv", Format::Csv),
@@ -69,7 +69,7 @@ impl Relations {
         let function = text.to_ascii_lowercase();
         if MODELS.contains(&function.as_str()) {
             let arguments = Arguments::new(&function, &arguments.args)?;
-            let (model, reads_photos) = arguments.model(&self.sql.options)?;
+            let (model, reads_photos) = arguments.named.model(&self.sql.options)?;
             let input = match arguments.paths() {
                 Some(inputs) if reads_photos => self.lowering.scan(Source::Images { inputs }, self.wants)?,
                 Some(inputs) => self.tables(inputs)?,
@@ -91,8 +91,7 @@ impl Relations {
 
     /// As in DuckDB, a name is first a `WITH` clause's, then a table's, and then a path: of tables, or else of photos.
     fn named(&self, name: &ObjectName, text: &str, context: Context<'_>) -> Result<Frame> {
-        let is_string = name.0.first().and_then(|part| part.as_ident()).is_some_and(|it| it.quote_style == Some('\''));
-        if !is_string {
+        if !is_string(name) {
             if let Ok(plan) = self.by_datafusion(name, None, context) {
                 return Ok(Frame::new(plan));
             }
@@ -192,8 +191,13 @@ impl fmt::Debug for Relations {
     }
 }
 
+/// Whether it is in single quotes, which make it a path.
+pub(super) fn is_string(name: &ObjectName) -> bool {
+    name.0.first().and_then(|part| part.as_ident()).is_some_and(|it| it.quote_style == Some('\''))
+}
+
 /// The name without its quotes.
-fn spelling(name: &ObjectName) -> String {
+pub(super) fn spelling(name: &ObjectName) -> String {
     Vec::from_iter(name.0.iter().filter_map(|part| Some(part.as_ident()?.value.as_str()))).join(".")
 }
 

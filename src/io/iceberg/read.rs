@@ -70,6 +70,11 @@ impl IcebergScan {
         Self { batch_bytes, ..self }
     }
 
+    /// It changes when the rows or the columns do.
+    pub(crate) fn stamp(&self) -> String {
+        format!("{} {:?} {}", self.metadata.uuid(), self.snapshot, self.metadata.current_schema_id())
+    }
+
     async fn load(source: &IcebergTable) -> Result<Self> {
         let version = catalog::load(source).await?;
         let (metadata, snapshot) = match (source.snapshot_id, version.metadata.current_snapshot()) {

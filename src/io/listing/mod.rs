@@ -228,8 +228,7 @@ impl Listing {
                 while let count @ 1.. = copy.read(&mut buffer).map_err(Error::reading(path))? {
                     hash.update(&buffer[..count]);
                 }
-            } else if !photos {
-                let metadata = path.metadata().map_err(Error::reading(path))?;
+            } else if !photos && let Ok(metadata) = path.metadata() {
                 state = format!("{} {} {}", metadata.len(), metadata.mtime(), metadata.mtime_nsec());
             }
             let name = if photos { xxh3_64(path.as_os_str().as_encoded_bytes()) } else { file.id };

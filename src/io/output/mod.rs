@@ -34,6 +34,7 @@ use self::parts::{Claim, Parts};
 use self::prefix::Prefix;
 use self::series::Series;
 use self::staged::folder_of;
+pub(super) use self::staged::sync_folder;
 use self::terminal::TableEncoder;
 pub(crate) use self::text::CellText;
 pub(super) use self::text::check_times;
