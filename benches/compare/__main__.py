@@ -13,6 +13,7 @@ from typing import Any
 import build
 import embeddings
 import launch
+import structured
 from cases import CASES, PHOTO_PEERS, PRECISIONS, RESNET_50, SMOL_135, TEXT_PEERS, Case, Table
 from huggingface_hub import snapshot_download
 from huggingface_hub.utils import disable_progress_bars
@@ -27,7 +28,7 @@ SHORT_REPEATS = 3
 
 def arguments() -> argparse.Namespace:
     names = ", ".join(case.name for case in CASES)
-    epilog = f"Cases: {names}. See also benches/run embeddings --help."
+    epilog = f"Cases: {names}. See also benches/run embeddings --help, and benches/run structured --help."
     parser = argparse.ArgumentParser("benches/run", description=__doc__, epilog=epilog)
     add = parser.add_argument
     add("cases", nargs="*", metavar="CASE", help="a name, or a pattern such as 'smollm-*'; all by default")
@@ -138,4 +139,5 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(embeddings.main(sys.argv[2:]) if sys.argv[1:2] == ["embeddings"] else main())
+    other = {"embeddings": embeddings.main, "structured": structured.main}.get("".join(sys.argv[1:2]))
+    sys.exit(other(sys.argv[2:]) if other else main())

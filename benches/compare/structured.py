@@ -104,15 +104,15 @@ def parsed(response: str | None) -> Any:
         return None
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(arguments: list[str]) -> int:
+    parser = argparse.ArgumentParser(prog="benches/run structured", description=__doc__)
     parser.add_argument("case", choices=ANSWERS)
     parser.add_argument("--rows", type=int, default=1000)
     parser.add_argument("--precision", choices=PRECISIONS, default="f32")
     parser.add_argument("--batch", action="store_true", help="also time the same requests through forebay batch")
     parser.add_argument("--no-peer", action="store_true")
     parser.add_argument("--forebay", type=Path, default=ROOT / "target/release/forebay")
-    args = parser.parse_args()
+    args = parser.parse_args(arguments)
 
     properties = PROPERTIES[args.case]
     schema = {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
@@ -133,8 +133,4 @@ def main() -> None:
             rates[index] = sum(result["output_tokens"] for result in results) / seconds
             speed = f"{rates[index]:.0f} | {rates[index] / rates[0]:.0%} | {len(rows) / seconds:.1f}"
             print(f"| {engine} | {speed} | {valid[engine]} | {right} |", flush=True)
-    sys.exit(valid["forebay"] != len(rows))
-
-
-if __name__ == "__main__":
-    main()
+    return int(any(valid.get(engine, len(rows)) != len(rows) for engine in ("forebay", "forebay batch")))
