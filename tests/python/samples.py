@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import runpy
 import shutil
 
 import pandas as pd
@@ -48,12 +49,15 @@ def write_samples(folder):
     files = {
         "daily/2024-03-01.csv": reviews,
         "daily/2024-03-02.csv": reviews,
+        "daily/2024-03-01.csv": reviews,
+        "daily/2024-03-02.csv": reviews,
         "describe-examples.csv": (examples / "transactions/describe-examples.csv").read_text(),
         "describe.prompt": (examples / "transactions/describe.prompt").read_text(),
         "examples/transactions/transactions.csv": payments,
         "order.json": shown("structured.md", "json"),
         "orders.csv": pd.DataFrame({"note": texts}),
         "payments.csv": payments,
+        "pipeline.toml": shown("pipelines.md", "toml"),
         "pipeline.toml": shown("pipelines.md", "toml"),
         "products.csv": "name,photo,photo_url\nRex,rex.jpg,rex.jpg\n",
         "requests.jsonl": shown("batch.md", "json"),
@@ -65,6 +69,7 @@ def write_samples(folder):
     for name, content in files.items():
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(content if isinstance(content, str) else content.to_csv(index=False))
+    runpy.run_path(examples / "traffic/make_data.py")["write_traffic"](folder / "out/traffic.csv", sensors=5, days=3)
     for name in ["photos", "train", "test", "new", "scans"]:
         shutil.copytree(PHOTOS, folder / name)
     shutil.copy(PHOTOS / "cat/chelsea.jpg", folder / "rex.jpg")

@@ -1,13 +1,14 @@
 """Runs the commands of every `--help`, of the README and of the manual, and the manual's Python.
 
 Each page starts in a fresh folder of sample files, and its examples run in order. Tiny checkpoints stand in the cache
-for the published models. An example that needs a cloud or a GPU is only parsed.
+for the published models. An example that needs a cloud, a GPU or a Ray cluster is only parsed.
 """
 
 import os
 import re
 import shutil
 import subprocess
+import sys
 import sys
 from pathlib import Path
 
@@ -20,7 +21,7 @@ import forebay as fb
 PROGRAM = os.environ.get("FOREBAY") or shutil.which("forebay")
 PAGES = ["README.md", "examples/README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
 COMMANDS = ["sh", "console", "sql"]
-ELSEWHERE = re.compile(r"\b(s3|gs|az|abfss?|https?)://|\bcuda\b")
+ELSEWHERE = re.compile(r"\b(s3|gs|az|abfss?|https?)://|\b(cuda|ray)\b")
 RANDOM = {"vit": "vit", "resnet": "resnet-basic", "minilm": "bert", "siglip": "siglip", "qwen": "qwen2"}
 
 # Has bash expand a script, and report the arguments that each `forebay` would get. No program is run.
@@ -91,6 +92,8 @@ def samples(tmp_path_factory):
 def folder(samples, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(samples / "work", tmp_path / "work", symlinks=True))
     Path("empty").mkdir()
+    monkeypatch.delenv("FOREBAY_STORE", raising=False)
+    monkeypatch.setenv("FOREBAY_PYTHON", sys.executable)
     for name, value in [("HF_HUB_CACHE", samples / "hub"), ("HF_HUB_OFFLINE", 1), ("XDG_CACHE_HOME", tmp_path)]:
         monkeypatch.setenv(name, str(value))
     monkeypatch.setenv("FOREBAY_PYTHON", sys.executable)
