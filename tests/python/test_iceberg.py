@@ -22,7 +22,7 @@ from pyiceberg.partitioning import PartitionField, PartitionSpec
 from pyiceberg.table.sorting import SortDirection, SortField, SortOrder
 from pyiceberg.transforms import BucketTransform, DayTransform, IdentityTransform, MonthTransform
 from pyiceberg.typedef import Record
-from pyiceberg.types import LongType, StringType
+from pyiceberg.types import DecimalType, LongType, StringType
 from support import CHECKPOINTS, PHOTOS
 
 import forebay as fb
@@ -104,7 +104,8 @@ EVERY_TYPE = pa.table(
         "aware": [datetime(2024, 1, 1, 12, tzinfo=UTC), None, datetime(1969, 1, 1, tzinfo=UTC)],
         "Text: (a.b)": ["é🙂", None, ""],
         "bytes": [b"\x00\xff", None, b""],
-        "top_k": [[{"label": "cat", "score": 0.5}], None, []],
+        "top_k": [[{"label": "cat", "score": 0.5}], [], []],  # PyIceberg takes a null list of structs for an empty one
+        "vector": [[0.5, None], None, []],
         "place": [{"x": 1, "tags": ["a", None]}, None, {"x": None, "tags": None}],
         "counts": pa.array([[("a", 1)], None, []], pa.map_(pa.string(), pa.int64())),
     }
@@ -329,15 +330,16 @@ def test_jobs_that_append_at_once_all_land(lake):
 
 
 def test_a_read_sees_columns_that_were_renamed_moved_widened_and_added(lake):
-    rows = pa.table({"a": [1], "b": [2], "c": pa.array([3], pa.int32()), "gone": [4]})
+    rows = pa.table({"a": [1], "b": [2], "c": pa.array([3], pa.int32()), "gone": [4], "d": [Decimal("1.5")]})
     table = lake.create(rows.schema)
     table.append(rows)
     with table.update_schema() as schema:
         schema.rename_column("a", "x").move_first("b").update_column("c", LongType()).delete_column("gone")
-        schema.add_column("added", LongType())
-    assert lake.read().to_pylist() == [{"b": 2, "x": 1, "c": 3, "added": None}]
+        schema.update_column("d", DecimalType(9, 1)).add_column("added", LongType())
+    assert lake.read().to_pylist() == [{"b": 2, "x": 1, "c": 3, "d": Decimal("1.5"), "added": None}]
     assert lake.read(columns="b, x").to_pylist() == [{"b": 2, "x": 1}]
-    assert lake.read("WHERE c < 5000000000 AND added IS NULL AND x = 1").num_rows == 1
+    too_wide = "c < 5000000000 AND c >= -5000000000 AND c <> 4000000000 AND c IN (3, 6000000000, 7, 8)"
+    assert lake.read(f"WHERE {too_wide} AND d < 1000 AND d > -1000 AND added IS NULL AND x = 1").num_rows == 1
 
 
 def test_deleted_rows_and_imported_files_are_read_as_pyiceberg_reads_them(lake):

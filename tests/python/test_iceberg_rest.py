@@ -21,11 +21,11 @@ def ids(server, name="db.t"):
 
 
 def test_a_table_is_created_appended_to_and_replaced(forebay, server):
-    table = f"iceberg:{server.url}/a.b.t"
+    table = f"iceberg:{server.url}/db.t"
     forebay("sql", "SELECT 1 AS id, 'x' AS k", "-o", f"{table}?partition-by=k&sort-by=id desc&property.owner=me")
     forebay("sql", "SELECT 2 AS id, 'y' AS k", "-o", f"{table}?append")
-    made = server.catalog.load_table("a.b.t")
-    assert (ids(server, "a.b.t"), made.properties["owner"], made.spec().fields[0].name) == ([1, 2], "me", "k")
+    made = server.catalog.load_table("db.t")
+    assert (ids(server), made.properties["owner"], made.spec().fields[0].name) == ([1, 2], "me", "k")
     assert forebay("sql", f"SELECT id FROM '{table}' WHERE k = 'y'").stdout == "id\n2\n"
     forebay("sql", "SELECT 0.5 AS score, 3 AS id", "-o", f"{table}?partition-by=bucket(2,id)", "--overwrite")
     assert made.refresh().scan().to_arrow().to_pylist() == [{"score": 0.5, "id": 3}]

@@ -14,7 +14,7 @@ use iceberg::spec::{
 use iceberg::transform::create_transform_function;
 
 use super::field::Term;
-use super::{IcebergField, IcebergWrite, columns, explain, invalid};
+use super::{IcebergField, IcebergWrite, avro, columns, explain, invalid};
 
 pub(super) struct Layout {
     pub(super) schema: Schema,
@@ -77,12 +77,7 @@ impl Layout {
             other => format!("_{other}"),
         };
         let wanted = term.name.clone().unwrap_or_else(|| format!("{}{suffix}", term.column));
-        let escape = |(index, c): (usize, char)| match c {
-            'a'..='z' | 'A'..='Z' | '_' => c.to_string(),
-            '0'..='9' if index > 0 => c.to_string(),
-            _ => format!("_x{:X}", u32::from(c)),
-        };
-        let mut name: String = wanted.chars().enumerate().map(escape).collect();
+        let mut name = avro::escape(&wanted);
         // Only the identity of a column may share that column's name.
         while self.schema.field_by_name(&name).is_some() && (name != term.column || !suffix.is_empty()) {
             name += "_part";

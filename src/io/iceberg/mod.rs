@@ -7,6 +7,7 @@
 //!
 //! Within this module errors are the crate's. [`failed`] names the table as they leave it.
 
+mod avro;
 mod catalog;
 mod columns;
 mod field;

@@ -15,7 +15,7 @@ use iceberg::spec::{
 };
 use uuid::Uuid;
 
-use super::records;
+use super::{avro, records};
 
 /// Each running total of a summary, and the entry that adds to it.
 const TOTALS: [(&str, &str); 6] = [
@@ -85,7 +85,7 @@ impl NewSnapshot<'_> {
 
     async fn manifest(&self, id: i64, path: &str) -> Result<ManifestFile> {
         let (schema, spec) = (Arc::clone(self.table.current_schema()), self.table.default_partition_spec());
-        let builder = ManifestWriterBuilder::new(self.io.new_output(path)?, Some(id), schema, (**spec).clone());
+        let builder = ManifestWriterBuilder::new(self.io.new_output(path)?, Some(id), schema, avro::escaped(spec)?);
         let mut manifest = match self.table.format_version() {
             FormatVersion::V1 => builder.build_v1(),
             FormatVersion::V2 => builder.build_v2_data(),

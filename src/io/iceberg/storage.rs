@@ -19,6 +19,7 @@ use iceberg::io::{
 use iceberg::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 
+use super::avro;
 use crate::io::store::{self, Bucket, Buckets, Object, Upload, Version};
 
 pub(super) fn file_io(properties: &HashMap<String, String>) -> FileIO {
@@ -86,8 +87,13 @@ impl Storage for Stores {
     }
 
     async fn read(&self, path: &str) -> Result<Bytes> {
-        let Some(bucket) = self.bucket(path).await? else { return LocalFsStorage.read(path).await };
-        bucket.open(path.as_ref(), None).await.map_err(fault(path))?.1.await.map_err(fault(path))
+        let file = match self.bucket(path).await? {
+            Some(bucket) => {
+                bucket.open(path.as_ref(), None).await.map_err(fault(path))?.1.await.map_err(fault(path))?
+            }
+            None => LocalFsStorage.read(path).await?,
+        };
+        Ok(avro::with_matching_names(&file).unwrap_or(file))
     }
 
     async fn reader(&self, path: &str) -> Result<Box<dyn FileRead>> {
