@@ -79,9 +79,10 @@ impl IcebergTable {
 impl IcebergWrite {
     /// Adds what a job asked of any output.
     pub(crate) fn with(mut self, how: &WriteOptions) -> Result<Self> {
-        if how.format.is_some() || how.row_group_size.is_some() || !how.file_names.is_empty() {
-            let reason = "an Iceberg table takes no --output-format or --row-group-size. Its files are Parquet, and \
-                          ?property.write.parquet.row-group-size-bytes=N sizes their row groups.";
+        let (partition_by, compression) = (how.partition_by.clone(), how.compression);
+        if *how != (WriteOptions { partition_by, compression, ..WriteOptions::default() }) {
+            let reason = "an Iceberg table takes no --output-format, --row-group-size or --shard. Its properties set \
+                          how its files are written, and shards go to a folder first.";
             return Err(Error::Option(reason.into()));
         }
         // A list of columns has been cut at every comma, as in `bucket(4, id)`.
