@@ -329,16 +329,19 @@ def test_jobs_that_append_at_once_all_land(lake):
     assert sorted(lake.table().scan().to_arrow()["id"].to_pylist()) == list(range(6))
 
 
-def test_a_read_sees_columns_that_were_renamed_moved_widened_and_added(lake):
+@pytest.mark.parametrize("partitioned", [False, True])
+def test_a_read_sees_columns_that_were_renamed_moved_widened_and_added(lake, partitioned):
     rows = pa.table({"a": [1], "b": [2], "c": pa.array([3], pa.int32()), "gone": [4], "d": [Decimal("1.5")]})
     table = lake.create(rows.schema)
+    if partitioned:
+        table.update_spec().add_identity("c").commit()
     table.append(rows)
     with table.update_schema() as schema:
         schema.rename_column("a", "x").move_first("b").update_column("c", LongType()).delete_column("gone")
         schema.update_column("d", DecimalType(9, 1)).add_column("added", LongType())
     assert lake.read().to_pylist() == [{"b": 2, "x": 1, "c": 3, "d": Decimal("1.5"), "added": None}]
     assert lake.read(columns="b, x").to_pylist() == [{"b": 2, "x": 1}]
-    too_wide = "c < 5000000000 AND c >= -5000000000 AND c <> 4000000000 AND c IN (3, 6000000000, 7, 8)"
+    too_wide = "c > 1 AND c < 5000000000 AND c >= -5000000000 AND c <> 4000000000 AND c IN (3, 6000000000, 7, 8)"
     assert lake.read(f"WHERE {too_wide} AND d < 1000 AND d > -1000 AND added IS NULL AND x = 1").num_rows == 1
 
 

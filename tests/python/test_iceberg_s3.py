@@ -9,8 +9,9 @@ THIRTY = "SELECT value AS id, value % 3 AS k FROM range(30)"
 
 
 def settings(s3):
+    """They go past the proxy."""
     keys = {"s3.access-key-id": s3_server.KEY, "s3.secret-access-key": s3_server.SECRET}
-    return keys | {"s3.endpoint": s3.endpoint, "s3.region": "us-east-1"}
+    return keys | {"s3.endpoint": f"http://{s3_server.HOST}:{s3.proxy.upstream}", "s3.region": "us-east-1"}
 
 
 def test_a_filtered_read_asks_only_for_the_matching_partitions_file(forebay, s3, tmp_path):

@@ -6,7 +6,21 @@
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use datafusion::scalar::ScalarValue;
 use iceberg::expr::{Predicate, Reference};
-use iceberg::spec::{Datum, PrimitiveLiteral, PrimitiveType, Schema};
+use iceberg::spec::{Datum, NestedFieldRef, PrimitiveType, Schema, TableMetadata, Type};
+
+/// Those of `columns` that were never widened. The iceberg crate compares a value with the bounds and cells of an
+/// older, narrower file wrongly, and skips rows that match.
+pub(super) fn prunable(columns: &Schema, table: &TableMetadata) -> iceberg::Result<Schema> {
+    let has_every_schema =
+        table.schemas_iter().all(|schema| (schema.schema_id() as usize) < table.schemas_iter().len());
+    let is_unchanged = |column: &&NestedFieldRef| {
+        let may_be_wider =
+            matches!(*column.field_type, Type::Primitive(PrimitiveType::Long | PrimitiveType::Decimal { .. }));
+        let mut versions = table.schemas_iter().filter_map(|schema| schema.field_by_id(column.id));
+        (has_every_schema || !may_be_wider) && versions.all(|version| version.field_type == column.field_type)
+    };
+    Schema::builder().with_fields(columns.as_struct().fields().iter().filter(is_unchanged).cloned()).build()
+}
 
 pub(super) fn predicate(condition: &Expr, schema: &Schema) -> Option<Predicate> {
     match condition {
@@ -35,27 +49,7 @@ pub(super) fn predicate(condition: &Expr, schema: &Schema) -> Option<Predicate> 
 fn compare(left: &Expr, operator: Operator, right: &Expr, schema: &Schema) -> Option<Predicate> {
     let (column, kind) = column(left, schema)?;
     let value = datum(right, kind)?;
-    // A file from before its column was widened has a narrower type. The iceberg crate casts the value to that, and
-    // takes a comparison with one that does not fit for false.
-    let (is_upper, is_lower) =
-        (matches!(operator, Operator::Lt | Operator::LtEq), matches!(operator, Operator::Gt | Operator::GtEq));
-    let narrow_values = match *value.literal() {
-        PrimitiveLiteral::Long(number) if *kind == PrimitiveType::Long && i32::try_from(number).is_err() => {
-            match operator {
-                Operator::NotEq => return None,
-                _ if is_upper && number > 0 => column.clone().less_than_or_equal_to(Datum::long(i32::MAX)),
-                _ if is_lower && number < 0 => column.clone().greater_than_or_equal_to(Datum::long(i32::MIN)),
-                _ => Predicate::AlwaysFalse,
-            }
-        }
-        PrimitiveLiteral::Int128(units)
-            if operator == Operator::NotEq || (is_upper && units > 0) || (is_lower && units < 0) =>
-        {
-            return None;
-        }
-        _ => Predicate::AlwaysFalse,
-    };
-    Some(narrow_values.or(match operator {
+    Some(match operator {
         Operator::Eq => column.equal_to(value),
         Operator::NotEq => column.not_equal_to(value),
         Operator::Lt => column.less_than(value),
@@ -63,7 +57,7 @@ fn compare(left: &Expr, operator: Operator, right: &Expr, schema: &Schema) -> Op
         Operator::Gt => column.greater_than(value),
         Operator::GtEq => column.greater_than_or_equal_to(value),
         _ => return None,
-    }))
+    })
 }
 
 fn column<'a>(expression: &Expr, schema: &'a Schema) -> Option<(Reference, &'a PrimitiveType)> {

@@ -48,7 +48,8 @@ pub(crate) struct IcebergScan {
     pub(crate) snapshot: Option<i64>,
     /// Their number, if the manifest list gives it.
     pub(crate) rows: Option<u64>,
-    columns: TableSchema,
+    /// The columns by which files may be skipped.
+    prunable: TableSchema,
     /// The columns, then [`KEY`].
     schema: SchemaRef,
     batch_bytes: usize,
@@ -94,8 +95,9 @@ impl IcebergScan {
         let stored = schema_to_arrow_schema(&columns)?;
         let mut fields: Vec<_> = stored.fields().iter().zip(columns.as_struct().fields()).map(plain).collect();
         fields.push(Field::new(KEY, DataType::UInt64, false));
+        let prunable = filter::prunable(&columns, &metadata)?.into();
         let (source, schema) = (Arc::new(source.clone()), Arc::new(Schema::new(fields)));
-        Ok(Self { source, metadata, io: version.io, snapshot, rows, columns, schema, batch_bytes: 0 })
+        Ok(Self { source, metadata, io: version.io, snapshot, rows, prunable, schema, batch_bytes: 0 })
     }
 
     /// The table, on the runtime of the caller.
@@ -123,7 +125,7 @@ impl IcebergScan {
         let wanted = wanted.map(|name| if name == KEY { RESERVED_COL_NAME_POS } else { name });
         let table = self.table()?;
         let scan = table.scan().snapshot_id(snapshot).select(wanted.chain([RESERVED_COL_NAME_FILE]));
-        let predicates = filters.iter().filter_map(|condition| filter::predicate(condition, &self.columns));
+        let predicates = filters.iter().filter_map(|condition| filter::predicate(condition, &self.prunable));
         let scan = scan.with_filter(predicates.fold(Predicate::AlwaysTrue, Predicate::and)).with_concurrency_limit(16);
         let files = scan.build()?.plan_files().await?.and_then(|file| future::ready(readable(file)));
         let mut files: Vec<_> = files.try_collect().await?;
@@ -204,7 +206,7 @@ impl TableProvider for IcebergScan {
     }
 
     fn supports_filters_pushdown(&self, filters: &[&Expr]) -> PlanResult<Vec<TableProviderFilterPushDown>> {
-        let support = |condition: &&Expr| match filter::predicate(condition, &self.columns) {
+        let support = |condition: &&Expr| match filter::predicate(condition, &self.prunable) {
             Some(_) => TableProviderFilterPushDown::Inexact,
             None => TableProviderFilterPushDown::Unsupported,
         };
