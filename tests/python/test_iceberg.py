@@ -185,6 +185,8 @@ CONDITIONS = [
     "units BETWEEN -11 AND 9 AND day IS NOT NULL",
     "units > 4.5 OR (price <= -1.01 AND ratio > 2)",
     "price > 1.005",
+    "price < CAST(-0.5 AS DECIMAL(9, 2)) OR wide >= CAST(2.5 AS DECIMAL(24, 2))",
+    "wide < CAST(-1 AS DECIMAL(24, 2))",
     "ratio > 3",
 ]
 
@@ -195,7 +197,13 @@ CONDITIONS = [
 )
 def test_skipping_files_never_changes_a_filters_rows(lake, fields):
     rows = sales()
-    lake.write(rows, f"partition-by={fields}")
+    rows = rows.append_column("wide", rows["price"].cast(pa.decimal128(24, 2)))
+    lake.write(rows[:200], f"partition-by={fields}")
+    # PyIceberg cannot partition by NaN.
+    if fields == "ratio":
+        lake.write(rows[200:], "append")
+    else:
+        lake.table().append(rows[200:])
     query = " UNION ALL ".join(f"SELECT {n} AS n, id FROM t WHERE {where}" for n, where in enumerate(CONDITIONS))
     expected = duckdb.sql(f"WITH t AS (SELECT * FROM rows), u AS ({query}) SELECT * FROM u ORDER BY n, id").fetchall()
     found = lake.forebay("sql", query.replace("FROM t", f"FROM '{TABLE}'")).stdout
