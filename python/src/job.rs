@@ -29,6 +29,8 @@ use crate::watch::Watch;
 const TICK: Duration = Duration::from_millis(100);
 /// A stopped job that is stuck in a write, to a lost mount for instance, is left behind after this long.
 const PATIENCE: Duration = Duration::from_secs(3);
+/// A job with no model has no journal to save, so it may end a long kernel, such as a median's, on its own.
+const PATIENCE_WITH_NO_MODEL: Duration = Duration::from_millis(600);
 /// Planning recurses, so the thread gets the stack that the command's main thread has.
 const STACK_BYTES: usize = 8 << 20;
 
@@ -132,7 +134,7 @@ impl Job {
     /// Stops the job if it has not ended, and waits until it has saved its journal.
     fn stop(&self, py: Python<'_>) {
         self.cancel.cancel();
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + if self.watch.runs_a_model() { PATIENCE } else { PATIENCE_WITH_NO_MODEL };
         py.detach(|| while self.receive(deadline.saturating_duration_since(Instant::now())).is_ok() {});
         self.watch.clear();
     }

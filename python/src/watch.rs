@@ -53,6 +53,10 @@ impl Watch {
         }
     }
 
+    pub(crate) fn runs_a_model(&self) -> bool {
+        self.lock().stats.as_ref().is_some_and(|stats| stats.device.is_some())
+    }
+
     pub(crate) fn to_json(&self) -> String {
         json!(*self.lock()).to_string()
     }
