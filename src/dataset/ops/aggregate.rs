@@ -2,12 +2,11 @@
 
 use arrow::datatypes::DataType;
 use datafusion::functions_aggregate::expr_fn::{avg, count, max, min, stddev, stddev_pop, sum, var_pop, var_sample};
-use datafusion::functions_aggregate::first_last::{first_value_udaf, last_value_udaf};
-use datafusion::logical_expr::expr::NullTreatment;
-use datafusion::logical_expr::{Expr, ExprFunctionExt, cast, ident, lit};
+use datafusion::logical_expr::{Expr, cast, ident, lit};
 use serde::{Deserialize, Serialize};
 
 use super::columns::check_names;
+use super::ends::End;
 use super::rows::POSITION;
 use super::statistic::{Measure, Over};
 use super::{Aggregate, SortKey, Statistic, strings};
@@ -101,11 +100,8 @@ impl Frame {
             Statistic::Var { ddof: 0 } => var_pop(float),
             Statistic::Var { .. } => var_sample(float),
             Statistic::Corr { with } => exact::correlation().call(vec![float, cast(ident(with), DataType::Float64)]),
-            Statistic::First | Statistic::Last => {
-                let end = if measure.function == Statistic::First { first_value_udaf() } else { last_value_udaf() };
-                let ordered = end.call(vec![value]).order_by(vec![ident(POSITION).sort(true, false)]);
-                ordered.null_treatment(NullTreatment::IgnoreNulls).build()?
-            }
+            Statistic::First => End::First.of(value, ident(POSITION)),
+            Statistic::Last => End::Last.of(value, ident(POSITION)),
         })
     }
 }

@@ -6,6 +6,7 @@ mod combine;
 pub(super) mod condition;
 mod describe;
 mod distinct;
+mod ends;
 mod melt;
 mod partition;
 mod period;

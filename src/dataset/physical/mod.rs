@@ -26,7 +26,7 @@ pub(super) use self::exec::{Context, OrderedExec, Rows, or_error};
 pub(super) use self::halves::Halves;
 pub(super) use self::parallel::on_all_cores;
 pub(super) use self::sort::Sorter;
-pub(super) use self::spill::{Held, data_bytes, owned, reserve};
+pub(super) use self::spill::{Held, data_bytes, owned, reserve, without_spare_text};
 use super::stage::new_batch;
 
 #[derive(Debug)]

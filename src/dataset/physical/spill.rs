@@ -107,7 +107,7 @@ fn column_bytes(column: &dyn Array) -> usize {
 }
 
 /// A view keeps every buffer of the arrays that its values came from.
-pub(super) fn without_spare_text(column: ArrayRef) -> ArrayRef {
+pub(in crate::dataset) fn without_spare_text(column: ArrayRef) -> ArrayRef {
     match column.data_type() {
         DataType::Utf8View => Arc::new(column.as_string_view().gc()),
         DataType::BinaryView => Arc::new(column.as_binary_view().gc()),

@@ -89,3 +89,18 @@ fn results_have_ray_s_names_or_else_pandas_s() {
     assert_eq!(named(&[all(Statistic::First), all(Statistic::Var { ddof: 1 })]), "k first(n) s var(n)");
     assert_eq!(named(&[all(Statistic::Count).named("{}_count")]), "k n_count s_count");
 }
+
+#[test]
+fn the_ends_of_many_groups_are_the_same_after_a_spill() {
+    let value = |id: i64| (id % 7 > 1).then(|| format!("value {id}"));
+    let texts = Arc::new(StringArray::from_iter((0..30_000).map(value)));
+    let input = table([("k", ints((0..30_000).map(|id| id % 6000))), ("s", texts)]);
+    let ends = input.group_by(["k"]).aggregate(aggregates(&[(Statistic::First, S), (Statistic::Last, S)]));
+    let expected = Vec::from_iter((0..6000).map(|key| {
+        let values = || (0..5).filter_map(|turn| value(key + turn * 6000)).map(Cell::Text);
+        vec![Cell::Int(key), values().next().unwrap(), values().next_back().unwrap()]
+    }));
+    for memory in [1 << 20, 1 << 30] {
+        assert!(rows_with(&ends, &limited(memory)) == expected, "{memory}");
+    }
+}
