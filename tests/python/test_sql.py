@@ -10,6 +10,8 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 
+import forebay as fb
+
 ROWS = 9000
 
 
@@ -137,3 +139,15 @@ def test_ties_keep_their_input_order(forebay, data):
     found = forebay("sql", f"SELECT id FROM '{data}/tx' ORDER BY state DESC").stdout.split()[1:]
     expected = duckdb.sql(f"SELECT id::VARCHAR FROM '{data}/tx/*.csv' t ORDER BY state DESC, t.id").fetchall()
     assert found == [row[0] for row in expected]
+
+
+def test_a_bound_function_runs_once_though_the_query_is_mended():
+    seen = []
+
+    def note(row):
+        seen.append(row["n"])
+        return row
+
+    rows = fb.from_items([{"n": n} for n in range(3)]).map(note)
+    assert fb.sql("SELECT sum(N) AS total FROM rows", rows=rows).take_all() == [{"total": 3}]
+    assert sorted(seen) == [0, 1, 2]

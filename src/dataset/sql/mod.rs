@@ -107,7 +107,10 @@ impl Sql {
 
         let (plan, operators) = with_own_operators(plan, lowering)?;
         let mut found = lock(&lowering.found);
-        found.operators.truncate(earlier_models);
+        for replaced in found.operators.split_off(earlier_models) {
+            found.meters.retain(|meter| !Arc::ptr_eq(meter, &replaced.meter));
+        }
+        found.meters.extend(operators.iter().map(|operator| Arc::clone(&operator.meter)));
         found.operators.extend(operators);
         drop(found);
         with_bare_names(Frame::new(plan))

@@ -1,5 +1,6 @@
 //! What `FROM` can name: a path, a bound dataset, a reader such as `read_csv(…)`, or a model over any of them.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::ops::ControlFlow;
 use std::sync::atomic::AtomicBool;
@@ -11,8 +12,10 @@ use datafusion::common::TableReference;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::logical_expr::planner::{PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning};
 use datafusion::sql::sqlparser::ast::{
-    Expr, FunctionArguments, Ident, ObjectName, Statement, TableFactor, TableFunctionArgs, Value, visit_relations,
+    Expr, FunctionArguments, Ident, ObjectName, Spanned, Statement, TableFactor, TableFunctionArgs, Value,
+    visit_relations,
 };
+use datafusion::sql::sqlparser::tokenizer::Span;
 
 use super::Sql;
 use super::arguments::Arguments;
@@ -48,13 +51,23 @@ pub(super) struct Relations {
     /// Set to let DataFusion plan the next relation, which is the only way to ask it for a `WITH` clause's.
     stands_back: AtomicBool,
     columns: Mutex<Vec<FieldRef>>,
+    /// The bound datasets, by where the query names them. A query may be planned several times, and lowering a
+    /// user's function can call it.
+    lowered: Mutex<HashMap<Span, Frame>>,
 }
 
 type Context<'a> = &'a mut dyn RelationPlannerContext;
 
 impl Relations {
     pub(super) fn new(sql: Sql, lowering: Lowering, wants: Wants) -> Self {
-        Self { sql, lowering, wants, stands_back: AtomicBool::new(false), columns: Mutex::default() }
+        Self {
+            sql,
+            lowering,
+            wants,
+            stands_back: AtomicBool::new(false),
+            columns: Mutex::default(),
+            lowered: Mutex::default(),
+        }
     }
 
     /// The columns of every relation so far.
@@ -97,7 +110,10 @@ impl Relations {
             }
             let bound = |same: fn(&str, &str) -> bool| self.sql.tables.iter().rfind(|(name, _)| same(name, text));
             if let Some((_, dataset)) = bound(|a, b| a == b).or_else(|| bound(str::eq_ignore_ascii_case)) {
-                return self.lowering.dataset(dataset, self.wants);
+                let known = lock(&self.lowered).get(&name.span()).cloned();
+                let frame = known.map_or_else(|| self.lowering.dataset(dataset, self.wants), Ok)?;
+                lock(&self.lowered).insert(name.span(), frame.clone());
+                return Ok(frame);
             }
             if !text.contains(['.', '/']) {
                 let names = Vec::from_iter(self.sql.tables.iter().map(|(name, _)| name.as_str()));
@@ -136,7 +152,7 @@ impl Relations {
                 super::with_bare_names(Frame::new(context.plan(derived)?))
             }
             Expr::Value(value) if let Value::DoubleQuotedString(name) = &value.value => {
-                self.frame(&vec![Ident::new(name)].into(), None, context)
+                self.frame(&vec![Ident::with_span(value.span, name)].into(), None, context)
             }
             _ => Err(Error::Invalid(format!("a model reads a 'path', a table or a (subquery), not {input}"))),
         }
