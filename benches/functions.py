@@ -19,7 +19,12 @@ from typing import Any
 import pandas as pd
 
 CORES = len(os.sched_getaffinity(0))
-SIDES = {"ray": "Ray Data", "functions": "forebay, functions", "expressions": "forebay, expressions"}
+SIDES = {
+    "ray": "Ray Data",
+    "ray-sorting": "Ray Data, grouping by a sort",
+    "functions": "forebay, functions",
+    "expressions": "forebay, expressions",
+}
 WHEN, AMOUNT, CATEGORY = "human_readable_ts", "transaction_amount", "transaction_category"
 Cells = Iterator[tuple[str, Any]]
 
@@ -103,12 +108,16 @@ def run_side(side: str, folder: Path, rows: int) -> None:
 
     engine: Any = fb
     fb.init(progress=False)
-    if side == "ray":
+    if side.startswith("ray"):
         import ray
 
         ray.init("local", num_cpus=CORES, include_dashboard=False, log_to_driver=False)
         engine = ray.data
-        engine.DataContext.get_current().enable_progress_bars = False
+        context = engine.DataContext.get_current()
+        context.enable_progress_bars = False
+        # With few cores, this is quicker than starting the actors of its default.
+        if side == "ray-sorting":
+            context.shuffle_strategy = engine.context.ShuffleStrategy.SORT_SHUFFLE_PULL_BASED
     cells, start = [], time.perf_counter()
     for name, answer in notebook(engine, str(folder / "input"), rows, side == "expressions"):
         cells.append((name, time.perf_counter() - start, answer))
@@ -140,7 +149,11 @@ def compare_notebook(folder: Path, rows: int, sides: list[str], repeats: int) ->
     print(f"| Seconds, {rows:,} rows | {' | '.join(SIDES[side] for side in sides)} |\n| --- |{' ---: |' * len(sides)}")
     for name in best[0]:
         print(f"| {name} | {' | '.join(f'{run[name]:.2f}' for run in best)} |")
-    print(f"| Ratio | {' | '.join(format(best[0]['All'] / run['All'], '.1f') + '×' for run in best)} |\n")
+    for side, peer in zip(sides, best, strict=True):
+        if side.startswith("ray"):
+            ratios = [f"{peer['All'] / run['All']:.1f}×" for run in best]
+            print(f"| Against {SIDES[side]} | {' | '.join(ratios)} |")
+    print()
 
 
 def collatz_steps(row: dict[str, int]) -> dict[str, int]:
