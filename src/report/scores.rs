@@ -100,7 +100,7 @@ impl Scores {
             support: counts.rows,
         };
         let mut classes: Vec<_> = counts.iter().zip(tally.classes.values()).map(scores).collect();
-        classes.sort_by(|a, b| order(&a.class).cmp(&order(&b.class)));
+        classes.sort_by_cached_key(|scores| order(&scores.class));
         let mut listed = classes.clone();
         listed.sort_by(|a, b| a.f1.total_cmp(&b.f1));
         listed.truncate(LISTED_CLASSES);
