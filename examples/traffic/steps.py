@@ -9,7 +9,7 @@ HOURS = [f"{hour:02}:00-{hour + 1:02}:00" for hour in range(24)]
 def measures(readings: fb.Dataset) -> fb.Dataset:
     """A row for each sensor and hour. It streams, so the file may be larger than memory."""
     long = readings.melt(id_vars=["data", "codice spira"], value_vars=HOURS, var_name="hours")
-    time = "CAST(strftime(data, '%Y-%m-%d ') || left(hours, 5) || ':00' AS TIMESTAMP)"
+    time = "to_timestamp_micros(1000000 * (to_unixtime(data) + 3600 * CAST(left(hours, 2) AS INT)))"
     return long.with_column("time", time).select_columns(["time", "codice spira", "value"])
 
 
