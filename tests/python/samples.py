@@ -2,7 +2,6 @@
 
 import re
 import runpy
-import runpy
 import shutil
 
 import pandas as pd
@@ -49,15 +48,12 @@ def write_samples(folder):
     files = {
         "daily/2024-03-01.csv": reviews,
         "daily/2024-03-02.csv": reviews,
-        "daily/2024-03-01.csv": reviews,
-        "daily/2024-03-02.csv": reviews,
         "describe-examples.csv": (examples / "transactions/describe-examples.csv").read_text(),
         "describe.prompt": (examples / "transactions/describe.prompt").read_text(),
         "examples/transactions/transactions.csv": payments,
         "order.json": shown("structured.md", "json"),
         "orders.csv": pd.DataFrame({"note": texts}),
         "payments.csv": payments,
-        "pipeline.toml": shown("pipelines.md", "toml"),
         "pipeline.toml": shown("pipelines.md", "toml"),
         "products.csv": "name,photo,photo_url\nRex,rex.jpg,rex.jpg\n",
         "requests.jsonl": shown("batch.md", "json"),
@@ -74,7 +70,6 @@ def write_samples(folder):
         shutil.copytree(PHOTOS, folder / name)
     shutil.copy(PHOTOS / "cat/chelsea.jpg", folder / "rex.jpg")
     shutil.copytree(CHECKPOINTS / "qwen2", folder / "my-finetune")
-    runpy.run_path(examples / "traffic/make_data.py")["write_traffic"](folder / "out/traffic.csv", days=20)
     fb.read_images(folder / "photos").embed(CHECKPOINTS / "siglip").write_parquet(folder / "photos.parquet")
 
 

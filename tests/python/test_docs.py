@@ -9,7 +9,6 @@ import re
 import shutil
 import subprocess
 import sys
-import sys
 from pathlib import Path
 
 import pytest
@@ -96,8 +95,6 @@ def folder(samples, tmp_path, monkeypatch):
     monkeypatch.setenv("FOREBAY_PYTHON", sys.executable)
     for name, value in [("HF_HUB_CACHE", samples / "hub"), ("HF_HUB_OFFLINE", 1), ("XDG_CACHE_HOME", tmp_path)]:
         monkeypatch.setenv(name, str(value))
-    monkeypatch.setenv("FOREBAY_PYTHON", sys.executable)
-    monkeypatch.delenv("FOREBAY_STORE", raising=False)
     yield
     fb.shutdown()
 
