@@ -141,13 +141,14 @@ def test_ties_keep_their_input_order(forebay, data):
     assert found == [row[0] for row in expected]
 
 
-def test_a_bound_function_runs_once_though_the_query_is_mended():
-    seen = []
+def test_a_bound_function_runs_once_though_the_query_is_mended(tmp_path):
+    seen = tmp_path / "seen"
 
     def note(row):
-        seen.append(row["n"])
+        with seen.open("a") as file:
+            file.write(str(row["n"]))
         return row
 
     rows = fb.from_items([{"n": n} for n in range(3)]).map(note)
     assert fb.sql("SELECT sum(N) AS total FROM rows", rows=rows).take_all() == [{"total": 3}]
-    assert sorted(seen) == [0, 1, 2]
+    assert sorted(seen.read_text()) == ["0", "1", "2"]
