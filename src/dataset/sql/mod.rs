@@ -16,6 +16,7 @@ mod relations;
 mod syntax;
 #[cfg(test)]
 mod tests;
+mod using;
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -103,6 +104,7 @@ impl Sql {
                 Err(error) => return Err(mistakes::explain(error, &text, &relations.columns())),
             }
         };
+        let plan = using::merge_keys(plan, &text)?;
         mistakes::check(&plan, &session).map_err(|error| mistakes::explain(error, &text, &relations.columns()))?;
 
         let (plan, operators) = with_own_operators(plan, lowering)?;

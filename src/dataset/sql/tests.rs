@@ -83,6 +83,22 @@ fn a_bound_dataset_is_a_table_that_survives_serialising() {
 }
 
 #[test]
+fn an_outer_join_with_using_gives_the_key_of_either_side() {
+    let folder = Folder::new();
+    folder.write("z.csv", "k,x\n1,10\n2,20\n");
+    folder.write("a.csv", "k,y\n2,200\n3,300\n");
+    for (text, expected) in [
+        ("SELECT * FROM '@z.csv' LEFT JOIN '@a.csv' USING (k) ORDER BY x", "x,k,y 10,1, 20,2,200"),
+        ("SELECT * FROM '@z.csv' LEFT JOIN '@a.csv' USING (k) WHERE a.k IS NULL", "x,k,y 10,1,"),
+        ("SELECT k FROM '@z.csv' RIGHT JOIN '@a.csv' USING (k) ORDER BY k", "k 2 3"),
+        ("SELECT k, count(*) AS n FROM '@z.csv' FULL JOIN '@a.csv' USING (k) GROUP BY k ORDER BY k", "k,n 1,1 2,1 3,1"),
+        ("SELECT z.k, a.k FROM '@z.csv' FULL JOIN '@a.csv' USING (k) ORDER BY 1", "k,k_1 1, 2,2 ,3"),
+    ] {
+        assert_eq!(lines(&folder, text).join(" "), expected, "{text}");
+    }
+}
+
+#[test]
 fn readers_take_their_options_as_arguments() {
     let folder = Folder::new();
     let path = folder.write("t.txt", "junk\n01/02/2024|7\n");
