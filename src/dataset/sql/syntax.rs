@@ -4,7 +4,8 @@ use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, DescribeAlias, Expr, GroupByExpr, Query, Select, SetExpr, Statement, TableFactor, Visit, Visitor,
+    BinaryOperator, DescribeAlias, Expr, GroupByExpr, Query, Select, SetExpr, SetOperator, SetQuantifier, Statement,
+    TableFactor, Visit, Visitor,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
@@ -140,6 +141,13 @@ fn refuse<const N: usize>(clauses: [(bool, &str); N]) -> ControlFlow<String> {
     }
 }
 
+/// DataFusion keeps or drops every copy of a row, where `EXCEPT ALL` and `INTERSECT ALL` should count them.
+fn counts_copies(body: &SetExpr) -> bool {
+    let SetExpr::SetOperation { left, op, set_quantifier, right } = body else { return false };
+    let is_all = matches!(set_quantifier, SetQuantifier::All | SetQuantifier::AllByName);
+    (is_all && !matches!(op, SetOperator::Union)) || counts_copies(left) || counts_copies(right)
+}
+
 impl Visitor for Check {
     type Break = String;
 
@@ -159,6 +167,7 @@ impl Visitor for Check {
             (query.settings.is_some(), "SETTINGS"),
             (query.format_clause.is_some(), "FORMAT"),
             (matches!(*query.body, SetExpr::Table(_)), "TABLE"),
+            (counts_copies(&query.body), "ALL after EXCEPT or INTERSECT"),
         ])
     }
 
@@ -180,6 +189,10 @@ impl Visitor for Check {
             Expr::BinaryOp { op: BinaryOperator::BitwiseXor, .. } => ControlFlow::Break(
                 "^ is a power in some dialects and XOR in others. Write pow(a, b) or a XOR b.".into(),
             ),
+            // DataFusion would take it for a regular expression that may match any part of the text.
+            Expr::SimilarTo { .. } => {
+                ControlFlow::Break("SIMILAR TO is not supported. Write LIKE or regexp_matches.".into())
+            }
             _ => ControlFlow::Continue(()),
         }
     }

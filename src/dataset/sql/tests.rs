@@ -137,6 +137,8 @@ fn a_mistake_is_named_before_any_model_loads() {
         ("FROM sales", "no table \"sales\". A path goes in 'single quotes'"),
         ("FROM '@none.csv'", "none.csv"),
         ("FROM '@t.csv' TABLESAMPLE (10 PERCENT)", "TABLESAMPLE is not supported"),
+        ("SELECT 1 EXCEPT ALL SELECT 1", "ALL after EXCEPT or INTERSECT is not supported"),
+        ("SELECT 'ab' SIMILAR TO 'a'", "SIMILAR TO is not supported"),
         ("FROM generate('@t.csv')", "give a prompt"),
         ("FROM generate('@t.csv', MODEL, max_token => 3)", "no argument max_token; it takes model, prompt"),
         ("FROM generate('@t.csv', MODEL, seed => 'x')", "generate(…): seed: invalid type"),
