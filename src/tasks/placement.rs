@@ -11,6 +11,9 @@ use crate::engine::{Actor, Pool, Task};
 use crate::io::artifacts::{self, Kind};
 use crate::{Error, Result};
 
+/// The last version that changed what models answer. A release that changes nothing of that keeps users' journals.
+const ANSWERS_SINCE: &str = "0.1.0";
+
 /// A model's files and the devices that it will run on, all at one precision.
 pub(super) struct Placement {
     pub(super) files: ModelFiles,
@@ -64,7 +67,7 @@ impl Placement {
         settings: Value,
     ) -> Result<Loaded> {
         let fingerprint = json!({
-            "forebay": env!("CARGO_PKG_VERSION"),
+            "forebay": ANSWERS_SINCE,
             "model": self.files.fingerprint()?,
             "precision": self.precision(),
             "backend": self.runtimes[0].backend,
