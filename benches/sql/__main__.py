@@ -96,7 +96,17 @@ def sort(forebay: Path, folder: Path, rows: int) -> bool:
     with tempfile.TemporaryDirectory() as scratch:
         output, stats = Path(scratch, "sorted.parquet"), Path(scratch, "stats.json")
         query = f"FROM '{folder}/*.csv' ORDER BY amount"
-        command: list[str | Path] = [forebay, "sql", query, "--memory-limit", SORT_LIMIT, "-o", output, "--stats", stats]
+        command: list[str | Path] = [
+            forebay,
+            "sql",
+            query,
+            "--memory-limit",
+            SORT_LIMIT,
+            "-o",
+            output,
+            "--stats",
+            stats,
+        ]
         start = time.perf_counter()
         subprocess.run(command, check=True, capture_output=True)
         seconds, peak = time.perf_counter() - start, json.loads(stats.read_text())["peak_memory_bytes"]

@@ -152,3 +152,24 @@ def test_a_bound_function_runs_once_though_the_query_is_mended(tmp_path):
     rows = fb.from_items([{"n": n} for n in range(3)]).map(note)
     assert fb.sql("SELECT sum(N) AS total FROM rows", rows=rows).take_all() == [{"total": 3}]
     assert sorted(seen.read_text()) == ["0", "1", "2"]
+
+
+def test_casts_and_negative_starts_are_duckdbs(agrees):
+    agrees(
+        """SELECT substr(state, -2) AS a, substr(state, -3, 2) AS b, substr(state, id - 6, 3) AS c, ts::VARCHAR AS d,
+        CAST(CAST(id / 2 - 3 AS DECIMAL(9, 1)) AS INT) AS e, id::TEXT AS f FROM TX WHERE id < 12 ORDER BY id"""
+    )
+
+
+def test_a_huge_value_leaves_no_trace_once_it_has_left_a_sliding_frame(agrees):
+    agrees(
+        """SELECT sum(x) OVER w AS total, avg(x) OVER w AS mean
+        FROM (SELECT id, CASE WHEN id = 3 THEN 1e20 WHEN id NOT BETWEEN 9 AND 13 THEN amount END AS x FROM TX WHERE id < 30)
+        WINDOW w AS (ORDER BY id ROWS BETWEEN 2 PRECEDING AND 1 FOLLOWING) ORDER BY id"""
+    )
+
+
+def test_an_expression_divides_and_rounds_as_python_does():
+    rows = [{"a": a, "b": b, "n": n} for a, b, n in [(1.0, 0.1, 25), (-1.0, 0.3, 35), (7.5, -2.0, -15)]]
+    found = fb.from_items(rows).with_column("a", fb.col("a") // fb.col("b")).with_column("n", fb.col("n").round(-1))
+    assert found.take_all() == [row | {"a": row["a"] // row["b"], "n": round(row["n"], -1)} for row in rows]

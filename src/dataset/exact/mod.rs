@@ -5,6 +5,7 @@
 //! all others.
 
 mod kernel;
+mod sliding;
 
 use std::sync::Arc;
 
@@ -151,6 +152,11 @@ impl Types<'_> {
             Expr::WindowFunction(call) => {
                 let order = call.params.order_by.iter_mut().map(|key| &mut key.expr);
                 call.params.partition_by.iter_mut().chain(order).for_each(|key| self.settle(key));
+                let slides = !call.params.window_frame.start_bound.is_unbounded() && !call.params.distinct;
+                let is_float = matches!(&call.params.args[..], [value] if self.of(value) == DataType::Float64);
+                if slides && is_float && matches!(call.fun.name(), "sum" | "avg") {
+                    call.fun = Arc::new(sliding::function(call.fun.name() == "avg")).into();
+                }
             }
             _ => {}
         }

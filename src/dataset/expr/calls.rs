@@ -72,7 +72,9 @@ impl Caller<'_> {
                 self.sql(trim, vec![nth(0), arguments.get(1).cloned().unwrap_or(lit(WHITESPACE))])?
             }
             ("slice", 3) => self.slice(nth(0), nth(1), nth(2))?,
-            ("round", 1 | 2) if is(0, DataType::is_floating)? => {
+            ("round", 1 | 2)
+                if is(0, DataType::is_floating)? || (arguments.len() == 2 && is(0, DataType::is_integer)?) =>
+            {
                 round_to_even(float(0), arguments.get(1).map_or(lit(0.0), |_| float(1)))
             }
             _ => self.sql(name, arguments)?,
@@ -133,7 +135,12 @@ impl Caller<'_> {
         match (remainder, whole) {
             (true, _) => when(overshoots, rest.clone() + divisor).otherwise(rest),
             (false, true) => Ok(dividend / divisor - cast(overshoots, DataType::Int64)),
-            (false, false) => self.sql("floor", vec![dividend / divisor]),
+            // The quotient itself may round up to a whole number, as that of 1.0 and 0.1 does.
+            (false, false) => {
+                let towards_zero = self.sql("round", vec![(dividend.clone() - rest) / divisor.clone()])?;
+                when(divisor.clone().eq(lit(0.0)), dividend / divisor)
+                    .otherwise(towards_zero - cast(cast(overshoots, DataType::Int64), DataType::Float64))
+            }
         }
     }
 

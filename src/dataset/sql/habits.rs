@@ -129,6 +129,14 @@ impl VisitorMut for Translate<'_> {
             Expr::Cast { expr: value, data_type, .. } if is_whole(data_type) => {
                 fill("nearest_whole($1)", &[&**value]).map(|rounded| **value = rounded)
             }
+            Expr::Cast {
+                expr: value, data_type: DataType::Text | DataType::Varchar(_) | DataType::String(_), ..
+            } => fill("spaced_time($1)", &[&**value]).map(|spaced| **value = spaced),
+            // A negative start counts from the end.
+            Expr::Substring { expr: text, substring_from: Some(start), .. } if !matches!(**start, Expr::Value(_)) => {
+                let template = "CASE WHEN $2 < 0 THEN character_length($1) + $2 + 1 ELSE $2 END";
+                fill(template, &[&**text, &**start]).map(|counted| **start = counted)
+            }
             _ => Ok(()),
         };
         translated.map_or_else(ControlFlow::Break, ControlFlow::Continue)

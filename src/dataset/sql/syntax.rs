@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, DescribeAlias, Expr, GroupByExpr, Query, Select, SetExpr, SetOperator, SetQuantifier, Statement,
-    TableFactor, Visit, Visitor,
+    BinaryOperator, DescribeAlias, Expr, GroupByExpr, Query, Select, SelectItem, SetExpr, SetOperator, SetQuantifier,
+    Statement, TableFactor, UnaryOperator, Visit, Visitor,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
@@ -148,6 +148,19 @@ fn counts_copies(body: &SetExpr) -> bool {
     (is_all && !matches!(op, SetOperator::Union)) || counts_copies(left) || counts_copies(right)
 }
 
+/// Whether a condition has `NOT IN (SELECT …)` in either spelling. Within `OR`, DataFusion ignores its nulls.
+fn excludes_subquery(condition: &Expr, is_negated: bool) -> bool {
+    match condition {
+        Expr::InSubquery { negated, .. } => *negated != is_negated,
+        Expr::Nested(inner) => excludes_subquery(inner, is_negated),
+        Expr::UnaryOp { op: UnaryOperator::Not, expr } => excludes_subquery(expr, !is_negated),
+        Expr::BinaryOp { left, op: BinaryOperator::And | BinaryOperator::Or, right } => {
+            excludes_subquery(left, is_negated) || excludes_subquery(right, is_negated)
+        }
+        _ => false,
+    }
+}
+
 impl Visitor for Check {
     type Break = String;
 
@@ -176,7 +189,12 @@ impl Visitor for Check {
             return ControlFlow::Break(ONLY_QUERIES.into());
         }
         let (GroupByExpr::All(modifiers) | GroupByExpr::Expressions(_, modifiers)) = &select.group_by;
+        let picks_by_pattern = |item: &SelectItem| match item {
+            SelectItem::Wildcard(options) | SelectItem::QualifiedWildcard(_, options) => options.opt_ilike.is_some(),
+            _ => false,
+        };
         refuse([
+            (select.projection.iter().any(picks_by_pattern), "ILIKE after *"),
             (select.prewhere.is_some(), "PREWHERE"),
             (!select.connect_by.is_empty(), "CONNECT BY"),
             (!select.distribute_by.is_empty(), "DISTRIBUTE BY"),
@@ -193,11 +211,18 @@ impl Visitor for Check {
             Expr::SimilarTo { .. } => {
                 ControlFlow::Break("SIMILAR TO is not supported. Write LIKE or regexp_matches.".into())
             }
+            Expr::BinaryOp { op: BinaryOperator::Or, .. } if excludes_subquery(expr, false) => ControlFlow::Break(
+                "NOT IN (SELECT …) is not supported within OR. Write NOT EXISTS (SELECT … WHERE a = b).".into(),
+            ),
             _ => ControlFlow::Continue(()),
         }
     }
 
     fn pre_visit_table_factor(&mut self, table: &TableFactor) -> ControlFlow<String> {
+        // The parser takes this kind of join for an alias, and a join on nothing.
+        if let TableFactor::Table { alias: Some(alias), .. } | TableFactor::Derived { alias: Some(alias), .. } = table {
+            refuse([(alias.name.to_string().eq_ignore_ascii_case("positional"), "POSITIONAL JOIN")])?;
+        }
         match table {
             TableFactor::Table { sample, with_ordinality, with_hints, partitions, .. } => refuse([
                 (sample.is_some(), "TABLESAMPLE"),

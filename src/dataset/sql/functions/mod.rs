@@ -6,7 +6,7 @@ mod text;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray};
+use arrow::array::{ArrayRef, AsArray, StringArray};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, FieldRef, Float64Type};
 use datafusion::common::{DFSchema, ScalarValue, internal_err};
@@ -20,6 +20,8 @@ use datafusion::logical_expr::{
 };
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
+const WHOLE_DECIMAL: DataType = DataType::Decimal128(38, 0);
+
 /// Teaches a session the dialect.
 pub(in crate::dataset) fn install(session: &mut SessionState) -> Result<()> {
     let parser = &mut session.config_mut().options_mut().sql_parser;
@@ -29,9 +31,17 @@ pub(in crate::dataset) fn install(session: &mut SessionState) -> Result<()> {
 
     let rounded = |fields: &[FieldRef]| match fields[0].data_type() {
         kind if kind.is_floating() => Ok(DataType::Float64),
+        DataType::Decimal128(..) => Ok(WHOLE_DECIMAL),
         kind => Ok(kind.clone()),
     };
-    let own = [Function::new("nearest_whole", 1, rounded, nearest_whole)];
+    let spaced = |fields: &[FieldRef]| match fields[0].data_type() {
+        DataType::Timestamp(..) => Ok(DataType::Utf8),
+        kind => Ok(kind.clone()),
+    };
+    let own = [
+        Function::new("nearest_whole", 1, rounded, nearest_whole),
+        Function::new("spaced_time", 1, spaced, spaced_time),
+    ];
     for function in calendar::functions().into_iter().chain(text::functions()).chain(own) {
         session.register_udf(Arc::new(ScalarUDF::new_from_impl(function)))?;
     }
@@ -106,11 +116,21 @@ fn convert(values: &ArrayRef, kind: &DataType) -> Result<ArrayRef> {
 
 /// What a cast to a whole number does first, since DataFusion's would cut the fraction off.
 fn nearest_whole(arguments: &[ArrayRef]) -> Result<ArrayRef> {
+    if let DataType::Decimal128(..) = arguments[0].data_type() {
+        return convert(&arguments[0], &WHOLE_DECIMAL);
+    }
     if !arguments[0].data_type().is_floating() {
         return Ok(Arc::clone(&arguments[0]));
     }
     let values = convert(&arguments[0], &DataType::Float64)?;
     Ok(Arc::new(values.as_primitive::<Float64Type>().unary::<_, Float64Type>(f64::round_ties_even)))
+}
+
+/// What a cast to text does first, since DataFusion's would put a `T` between a date and its time.
+fn spaced_time(arguments: &[ArrayRef]) -> Result<ArrayRef> {
+    let DataType::Timestamp(..) = arguments[0].data_type() else { return Ok(Arc::clone(&arguments[0])) };
+    let texts = convert(&arguments[0], &DataType::Utf8)?;
+    Ok(Arc::new(StringArray::from_iter(texts.as_string::<i32>().iter().map(|text| Some(text?.replace('T', " "))))))
 }
 
 /// `/` keeps the fraction of whole numbers and `//` drops it. A whole division by zero, or its remainder, is null.
