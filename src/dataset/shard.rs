@@ -3,6 +3,9 @@
 //! The shards' rows, in turn, are always those of the whole job. So the cut comes after the last step that needs all
 //! the rows, and every shard repeats the steps up to there. A model or a function among those is refused.
 
+use std::path::Path;
+
+use forebay_models::ModelFiles;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_64;
@@ -65,8 +68,20 @@ impl Dataset {
             [first, others @ ..] => format!("{first} and {} more", others.len()),
         };
         let hash = |value: Value| format!("{:016x}", xxh3_64(value.to_string().as_bytes()));
-        let (input_hash, settings) = (hash(json!([rows, plan.fingerprints()?])), json!([source, steps]));
+        let (input_hash, settings) =
+            (hash(json!([rows, plan.fingerprints()?])), json!([source, steps, self.model_folders()?]));
         Ok(Share { shard, input, input_hash, settings_hash: hash(json!([settings, how.format, how.partition_by])) })
+    }
+
+    /// The fingerprint of each model that is a folder. One that is trained again keeps its name.
+    fn model_folders(&self) -> Result<Vec<String>> {
+        let mut fingerprints = Vec::new();
+        for model in self.steps.iter().filter_map(Step::model) {
+            if let Some(folder) = model.weights().filter(|name| Path::new(name).is_dir()) {
+                fingerprints.push(ModelFiles::locate(folder, &|_| ())?.fingerprint()?);
+            }
+        }
+        Ok(fingerprints)
     }
 }
 

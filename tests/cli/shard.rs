@@ -61,6 +61,21 @@ fn shards_of_photos_are_even_runs_and_a_finished_one_does_nothing() {
 }
 
 #[test]
+fn shards_of_a_model_whose_folder_has_changed_are_refused() {
+    let sandbox = Sandbox::new();
+    (0..2).for_each(|seed| sandbox.write(&format!("photos/{seed}.jpg"), photo(seed)));
+    for file in ["config.json", "preprocessor_config.json", "model.safetensors"] {
+        sandbox.write(&format!("model/{file}"), std::fs::read(format!("{}/{file}", tiny_classifier())).unwrap());
+    }
+    let classify =
+        |shard: &str| sandbox.forebay(&["classify", "photos", "-m", "model", "-o", "out/", "--shard", shard]);
+    classify("0/2").exits(0);
+    sandbox.write("model/config.json", format!("{} ", sandbox.read("model/config.json")));
+    classify("0/2").exits(1).says("different settings");
+    classify("1/2").exits(1).says("different settings");
+}
+
+#[test]
 fn a_folder_with_shards_missing_or_of_another_job_is_refused_by_name() {
     let sandbox = with_rows();
     shard(&sandbox, "1/5", &[]).exits(0);
