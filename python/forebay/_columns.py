@@ -47,9 +47,13 @@ def to_array(column: pa.Array) -> Any:
         return np.fromiter(cells, object, len(column))
     # NumPy's times have no zone.
     if would_round(column) or getattr(column.type, "tz", None):
-        return np.array(column.to_pylist(), object)
+        return to_objects(column)
     array = column.to_numpy(zero_copy_only=False)
     return array if array.flags.writeable else array.copy()
+
+
+def to_objects(column: pa.Array) -> NDArray[Any]:
+    return np.fromiter(column.to_pylist(), object, len(column))
 
 
 def without_views(column: pa.Array) -> pa.Array:
@@ -70,6 +74,8 @@ def without_views(column: pa.Array) -> pa.Array:
 
 def would_round(column: pa.Array) -> bool:
     """Whether the column has whole numbers that floats, which can show its nulls, cannot hold."""
+    if types.is_struct(column.type) or (_is_list(column.type) and _may_hold_integers(column.type.value_type)):
+        return any(map(would_round, [pc.list_flatten(column)] if _is_list(column.type) else column.flatten()))
     if not (types.is_integer(column.type) and 0 < column.null_count < len(column)):
         return False
     return any(abs(bound) > _EXACT_IN_A_FLOAT for bound in pc.min_max(column).as_py().values())
@@ -84,7 +90,7 @@ def from_cells(cells: list[Any], like: pa.Array | None = None, *, nan_is_null: b
         column = _from_arrays([cell.decode() if isinstance(cell, _images.Encoded) else cell for cell in cells])
         return _as(column, like)
     try:
-        return _as(pa.array(cells, from_pandas=nan_is_null), like)
+        return _as(_with_nanoseconds(pa.array(cells, from_pandas=nan_is_null), cells, like), like)
     except (pa.ArrowException, OverflowError):
         # Python's values do not tell a map or an unsigned number.
         if like is None or not (types.is_map(like.type) or types.is_uint64(like.type)):
@@ -139,6 +145,10 @@ def _is_list(kind: pa.DataType) -> bool:
     return types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)
 
 
+def _may_hold_integers(kind: pa.DataType) -> bool:
+    return types.is_integer(kind) or types.is_nested(kind)
+
+
 def _is_text(kind: pa.DataType) -> bool:
     return types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind)
 
@@ -175,6 +185,21 @@ def _from_arrays(cells: list[Any]) -> pa.Array:
         return column
     missing = np.array([cell is None for cell in cells])
     return column.take(pa.array((~missing).cumsum() - 1, mask=missing))
+
+
+def _with_nanoseconds(column: pa.Array, cells: list[Any], like: pa.Array | None) -> pa.Array:
+    """pyarrow takes pandas' times for Python's, which end at microseconds."""
+    if types.is_timestamp(column.type):
+        fine, part = pa.timestamp("ns", column.type.tz), "nanosecond"
+    elif types.is_duration(column.type):
+        fine, part = pa.duration("ns"), "nanoseconds"
+    else:
+        return column
+    if (like is not None and like.type == fine) or any(getattr(cell, part, 0) > 0 for cell in cells):
+        # It fails outside the years 1677 to 2262.
+        with contextlib.suppress(pa.ArrowException, OverflowError):
+            return pa.array(cells, fine, from_pandas=True)
+    return column
 
 
 def _as(column: pa.Array, like: pa.Array | None) -> pa.Array:

@@ -39,6 +39,9 @@ def to_pandas(table: Table) -> pd.DataFrame:
     for index, column in enumerate(table.columns):
         if column.type == IMAGE:
             special[index] = ImageArray(_images.from_arrow(column))
+        elif pa.types.is_nested(column.type):
+            if _columns.would_round(column):
+                special[index] = _columns.to_objects(column)
         elif _columns.would_round(column):
             special[index] = pd.array(column.to_pylist(), "UInt64" if column.type == pa.uint64() else "Int64")
     plain = table.select([index for index in range(table.num_columns) if index not in special])

@@ -41,6 +41,39 @@ def test_functions_of_rows_give_pandas_values(frame):
     assert_same(rows, frame.assign(z=frame.k + frame.n.astype(str) + "!"))
 
 
+def test_a_row_or_batch_that_is_changed_and_given_again_gives_each_of_its_states():
+    def words(row):
+        for word in row["text"].split():
+            row["word"] = word
+            yield row
+
+    assert fb.from_items([{"text": "a b c"}]).flat_map(words)["word"].to_list() == ["a", "b", "c"]
+
+    def tenfold(batch):
+        for _ in range(2):
+            batch["item"] *= 10
+            yield batch
+
+    assert fb.from_items([1, 2]).map_batches(tenfold)["item"].to_list() == [10, 20, 100, 200]
+    shared = {}
+    assert fb.from_items(range(500)).map(lambda row: shared.update(row) or shared)["item"].to_list() == [*range(500)]
+
+
+def test_nanoseconds_and_nested_ids_pass_through_unrounded():
+    big = 2**62 + 1
+    table = pa.table(
+        {
+            "time": pa.array([big, None], pa.timestamp("ns", "UTC")),
+            "span": pa.array([1234, None], pa.duration("ns")),
+            "user": [{"id": big}, {"id": None}],
+        }
+    )
+    rows = fb.from_arrow(table)
+    assert rows.flat_map(lambda row: [row, row]).to_arrow().take([0, 2]).equals(table)
+    for batch_format in ("numpy", "pandas"):
+        assert rows.map_batches(lambda batch: batch, batch_format=batch_format).to_arrow().equals(table)
+
+
 def test_batches_come_in_each_format_and_size(frame):
     def in_numpy(batch):
         batch["x"] += 1

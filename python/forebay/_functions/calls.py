@@ -11,8 +11,11 @@ import pyarrow as pa
 
 from forebay import _columns, _formats
 from forebay._functions.stage import Recipe
+from forebay._images import LazyDict
 
 Call = Callable[[pa.RecordBatch], pa.RecordBatch]
+
+_DICTS = (dict, LazyDict)
 
 
 def build(recipe: Recipe) -> Call:
@@ -32,12 +35,17 @@ def build(recipe: Recipe) -> Call:
 
 def _map(function: Callable[[Any], Any], batch: pa.RecordBatch) -> pa.Table:
     given = _formats.Rows(batch)
-    return given.to_table([function(row) for row in given.rows])
+    return given.to_table([row if (made := function(row)) is row else _kept(made) for row in given.rows])
 
 
 def _flat_map(function: Callable[[Any], Any], batch: pa.RecordBatch) -> pa.Table:
     given = _formats.Rows(batch)
-    return given.to_table([made for row in given.rows for made in function(row)])
+    return given.to_table([_kept(made) for row in given.rows for made in function(row)])
+
+
+def _kept(row: Any) -> Any:
+    """A function may change one dict and give it again."""
+    return row.copy() if isinstance(row, _DICTS) else row
 
 
 def _filter(function: Callable[[Any], Any], batch: pa.RecordBatch) -> pa.Table:
@@ -48,8 +56,13 @@ def _batches(function: Callable[[Any], Any], batch: pa.RecordBatch, batch_format
     result = function(_formats.to_batch(batch, batch_format))
     if not isinstance(result, Iterator):
         return _formats.to_table(result, batch)
-    tables = [_formats.to_table(part, batch) for part in result]
+    tables = [_copied(_formats.to_table(part, batch)) for part in result]
     return pa.concat_tables(tables, promote_options="permissive") if tables else pa.table({})
+
+
+def _copied(table: pa.Table) -> pa.Table:
+    """Arrow shares the memory of NumPy's arrays, which a generator may fill again."""
+    return pa.table([pa.concat_arrays([_columns.whole(column)]) for column in table.columns], schema=table.schema)
 
 
 def _column(function: Callable[[Any], Any], batch: pa.RecordBatch, name: str, batch_format: str) -> pa.Table:
