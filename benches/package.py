@@ -43,7 +43,7 @@ def timed(command: list[Any], folder: Path) -> float:
 
 def compare(job: str, program: Path, folder: Path, repeats: int) -> None:
     flags, call, column = JOBS[job]
-    commands = {
+    commands: dict[str, list] = {
         "cli": [program, *flags, "-o", "cli.parquet", "--overwrite", "--stats", "cli.json"],
         "python": [sys.executable, "-c", SCRIPT.format(call)],
     }

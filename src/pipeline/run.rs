@@ -156,7 +156,7 @@ impl Run<'_> {
             Task::Sql { sql, inputs } => {
                 let tables =
                     inputs.iter().map(|(table, name)| Ok(self.rows(name, None)?.map(|rows| (table.clone(), rows))));
-                Ok(tables.collect::<Result<Option<_>>>()?.map(|tables| Dataset::sql(Sql { tables, ..sql.clone() })))
+                Ok(tables.collect::<Result<Option<_>>>()?.map(|tables| Dataset::sql(Sql { tables, ..Sql::clone(sql) })))
             }
             Task::Model { input, task, settings } => {
                 let mut settings = settings.clone();

@@ -56,7 +56,7 @@ impl Written {
         if let Some(query) = &self.sql {
             let mut sql = Sql { params: self.params.clone(), ..Sql::new(query) };
             sql.forget_unused_params()?;
-            tasks.push(Task::Sql { sql, inputs: self.inputs.clone() });
+            tasks.push(Task::Sql { sql: Box::new(sql), inputs: self.inputs.clone() });
         }
         tasks.extend(function.map(|function| Task::Python { function, inputs: self.inputs.clone() }));
         let [task] = <[Task; 1]>::try_from(tasks).map_err(|_| {
@@ -76,7 +76,7 @@ impl Written {
 }
 
 pub(super) enum Task {
-    Sql { sql: Sql, inputs: BTreeMap<String, String> },
+    Sql { sql: Box<Sql>, inputs: BTreeMap<String, String> },
     Python { function: Function, inputs: BTreeMap<String, String> },
     Model { input: String, task: &'static str, settings: Settings },
     Fit { input: String, fit: Fit },

@@ -59,8 +59,11 @@ fn field<'a>(record: &'a Value, key: &str, value: impl Into<Value>) -> Option<&'
     record["fields"].as_array()?.iter().find(|field| field[key] == value)
 }
 
+/// A key and its value.
+type Entry<'a> = [&'a [u8]; 2];
+
 /// The keys and values at the start of an Avro file, and what follows them.
-fn header(file: &[u8]) -> Option<(Vec<[&[u8]; 2]>, &[u8])> {
+fn header(file: &[u8]) -> Option<(Vec<Entry<'_>>, &[u8])> {
     let (mut rest, mut entries) = (file.strip_prefix(MAGIC)?, Vec::new());
     loop {
         let count = take_number(&mut rest)?;
