@@ -7,6 +7,7 @@ back as arrays. On the way back, `like` is the input's column of the same name, 
 from __future__ import annotations
 
 import contextlib
+import datetime
 import operator
 from typing import TYPE_CHECKING, Any
 
@@ -89,6 +90,8 @@ def from_cells(cells: list[Any], like: pa.Array | None = None, *, nan_is_null: b
             return _images.to_arrow(cells)
         column = _from_arrays([cell.decode() if isinstance(cell, _images.Encoded) else cell for cell in cells])
         return _as(column, like)
+    if isinstance(first, datetime.date):
+        cells = _of_one_kind(cells)
     try:
         return _as(_with_nanoseconds(pa.array(cells, from_pandas=nan_is_null), cells, like), like)
     except (pa.ArrowException, OverflowError):
@@ -96,6 +99,18 @@ def from_cells(cells: list[Any], like: pa.Array | None = None, *, nan_is_null: b
         if like is None or not (types.is_map(like.type) or types.is_uint64(like.type)):
             raise
         return pa.array(cells, like.type)
+
+
+def _of_one_kind(cells: list[Any]) -> list[Any]:
+    """Arrow goes by the first date or time, and would drop the later ones' times of day or zones."""
+    # pandas' missing time is a datetime that does not equal itself.
+    times = [cell for cell in cells if isinstance(cell, datetime.datetime) and cell == cell]  # noqa: PLR0124
+    if times and datetime.date in set(map(type, cells)):
+        midnight = datetime.time()
+        return _of_one_kind([datetime.datetime.combine(c, midnight) if type(c) is datetime.date else c for c in cells])
+    if len({time.tzinfo is None for time in times}) > 1:
+        raise TypeError("some of its times have a zone and others have none")
+    return cells
 
 
 def is_unchanged(cells: list[Any], given: list[Any], column: pa.Array) -> bool:

@@ -308,3 +308,11 @@ def test_files_can_be_named_in_their_rows_and_shuffled(tmp_path):
     assert rows != in_order and rows[::2] == rows[1::2]
     assert fb.read_csv(files, shuffle="files", seed=1).partitions[1]["a"].to_list() == [rows[2]["a"]] * 2
     assert sorted(rows, key=lambda row: row["a"]) == in_order
+
+
+def test_a_date_among_times_costs_them_nothing_and_mixed_zones_are_refused():
+    noon = datetime.datetime(2024, 1, 2, 12)
+    rows = fb.from_items([noon.date(), None, noon]).take_all()
+    assert [row["item"] for row in rows] == [noon.replace(hour=0), None, noon]
+    with pytest.raises(TypeError, match="have a zone"):
+        fb.from_items([noon, noon.replace(tzinfo=datetime.timezone.utc)])

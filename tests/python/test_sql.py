@@ -163,7 +163,8 @@ def test_casts_and_negative_starts_are_duckdbs(agrees):
 
 def test_a_huge_value_leaves_no_trace_once_it_has_left_a_sliding_frame(agrees):
     agrees(
-        """SELECT sum(x) OVER w AS total, avg(x) OVER w AS mean
+        """SELECT sum(x) OVER w AS total, avg(x) OVER w AS mean, var_samp(x) OVER w AS a, var_pop(x) OVER w AS b,
+        stddev(x) OVER w AS c, stddev_pop(x) OVER w AS d
         FROM (SELECT id, CASE WHEN id = 3 THEN 1e20 WHEN id NOT BETWEEN 9 AND 13 THEN amount END AS x FROM TX WHERE id < 30)
         WINDOW w AS (ORDER BY id ROWS BETWEEN 2 PRECEDING AND 1 FOLLOWING) ORDER BY id"""
     )

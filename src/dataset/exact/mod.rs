@@ -154,8 +154,11 @@ impl Types<'_> {
                 call.params.partition_by.iter_mut().chain(order).for_each(|key| self.settle(key));
                 let slides = !call.params.window_frame.start_bound.is_unbounded() && !call.params.distinct;
                 let is_float = matches!(&call.params.args[..], [value] if self.of(value) == DataType::Float64);
-                if slides && is_float && matches!(call.fun.name(), "sum" | "avg") {
-                    call.fun = Arc::new(sliding::function(call.fun.name() == "avg")).into();
+                if slides
+                    && is_float
+                    && let Some(function) = sliding::function(call.fun.name())
+                {
+                    call.fun = Arc::new(function).into();
                 }
             }
             _ => {}

@@ -1,5 +1,5 @@
-//! The sum or mean of floats over a sliding frame, with no subtraction. DataFusion takes a value away as it leaves the
-//! frame, so a NaN or a huge value spoils every later row.
+//! Sums, means and variances of floats over a sliding frame, with no subtraction. DataFusion takes a value away as it
+//! leaves the frame, so a NaN or a huge value spoils every later row.
 
 use std::sync::Arc;
 
@@ -8,32 +8,72 @@ use arrow::datatypes::{DataType, Float64Type};
 use datafusion::common::{Result, ScalarValue, internal_err};
 use datafusion::logical_expr::{Accumulator, AggregateUDF, Volatility, create_udaf};
 
-pub(super) fn function(is_mean: bool) -> AggregateUDF {
-    create_udaf(
-        if is_mean { "sliding_avg" } else { "sliding_sum" },
+/// What stands in for the aggregate `name`, if it is one of those.
+pub(super) fn function(name: &str) -> Option<AggregateUDF> {
+    let finish: fn(Moments) -> Option<f64> = match name {
+        "sum" => |all| Some(all.sum),
+        "avg" => |all| Some(all.mean()),
+        "var" => Moments::sample_variance,
+        "var_pop" => |all| Some(all.squares / all.count),
+        "stddev" => |all| all.sample_variance().map(f64::sqrt),
+        "stddev_pop" => |all| Some((all.squares / all.count).sqrt()),
+        _ => return None,
+    };
+    Some(create_udaf(
+        &format!("sliding_{name}"),
         vec![DataType::Float64],
         Arc::new(DataType::Float64),
         Volatility::Immutable,
-        Arc::new(move |_| Ok(Box::new(Frame { is_mean, ..Frame::default() }))),
+        Arc::new(move |_| Ok(Box::new(Frame { finish, older: Vec::new(), newer: Vec::new(), of_newer: None }))),
         Arc::default(),
-    )
+    ))
+}
+
+/// Of one value or more.
+#[derive(Clone, Copy, Debug)]
+struct Moments {
+    count: f64,
+    sum: f64,
+    /// The sum of the squared distances from the mean.
+    squares: f64,
+}
+
+impl Moments {
+    fn of(value: f64) -> Self {
+        Self { count: 1.0, sum: value, squares: 0.0 }
+    }
+
+    fn mean(self) -> f64 {
+        self.sum / self.count
+    }
+
+    fn sample_variance(self) -> Option<f64> {
+        (self.count > 1.0).then(|| self.squares / (self.count - 1.0))
+    }
+
+    fn with(self, other: Option<Self>) -> Self {
+        let Some(other) = other else { return self };
+        let count = self.count + other.count;
+        let between = (self.mean() - other.mean()).powi(2) * self.count * other.count / count;
+        Self { count, sum: self.sum + other.sum, squares: self.squares + other.squares + between }
+    }
 }
 
 /// A queue made of two stacks.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct Frame {
-    is_mean: bool,
-    /// For each of the older values, newest first, its sum with those before it here.
-    older: Vec<f64>,
+    finish: fn(Moments) -> Option<f64>,
+    /// For each of the older values, newest first, the moments of it and of those before it here.
+    older: Vec<Moments>,
     newer: Vec<f64>,
-    newer_sum: f64,
+    of_newer: Option<Moments>,
 }
 
 impl Accumulator for Frame {
     fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
         for value in values[0].as_primitive::<Float64Type>().iter().flatten() {
             self.newer.push(value);
-            self.newer_sum += value;
+            self.of_newer = Some(Moments::of(value).with(self.of_newer));
         }
         Ok(())
     }
@@ -41,12 +81,10 @@ impl Accumulator for Frame {
     fn retract_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
         for _ in values[0].null_count()..values[0].len() {
             if self.older.is_empty() {
-                let mut sum = 0.0;
                 for value in self.newer.drain(..).rev() {
-                    sum += value;
-                    self.older.push(sum);
+                    self.older.push(Moments::of(value).with(self.older.last().copied()));
                 }
-                self.newer_sum = 0.0;
+                self.of_newer = None;
             }
             self.older.pop();
         }
@@ -58,12 +96,12 @@ impl Accumulator for Frame {
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
-        let (count, sum) = (self.older.len() + self.newer.len(), self.older.last().unwrap_or(&0.0) + self.newer_sum);
-        Ok(ScalarValue::Float64((count > 0).then(|| if self.is_mean { sum / count as f64 } else { sum })))
+        let all = self.older.last().map(|older| older.with(self.of_newer)).or(self.of_newer);
+        Ok(ScalarValue::Float64(all.and_then(self.finish)))
     }
 
     fn size(&self) -> usize {
-        size_of::<Self>() + size_of::<f64>() * (self.older.capacity() + self.newer.capacity())
+        size_of::<Self>() + size_of::<Moments>() * self.older.capacity() + size_of::<f64>() * self.newer.capacity()
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {
