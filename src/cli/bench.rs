@@ -116,8 +116,7 @@ impl Arguments {
                 (BenchTask::Generate(prompt.task(model, flags.model.options())?), inputs, flags)
             }
         };
-        let (observer, cancel) = (Arc::clone(reporter), signals.watch()?);
-        let observer = Some(Arc::new(move |progress: forebay::Progress<'_>| observer.show(progress)) as _);
+        let (observer, cancel) = (Some(reporter.observer()), signals.watch()?);
         let report =
             Bench { task, inputs, rows: flags.rows }.run(&RunOptions { observer, cancel, ..Default::default() })?;
         reporter.clear();

@@ -57,11 +57,10 @@ impl Arguments {
             holdout,
             regularization,
         };
-        let observer = Arc::clone(reporter);
         let options = RunOptions {
             overwrite: self.overwrite,
             spill_dir: self.spill_dir,
-            observer: Some(Arc::new(move |progress| observer.show(progress))),
+            observer: Some(reporter.observer()),
             cancel: signals.watch()?,
             ..RunOptions::default()
         };

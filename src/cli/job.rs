@@ -138,7 +138,6 @@ impl EngineFlags {
     }
 
     pub(super) fn options(&self, reporter: &Arc<Reporter>, signals: &Signals) -> Result<RunOptions> {
-        let observer = Arc::clone(reporter);
         Ok(RunOptions {
             overwrite: self.overwrite,
             memory_limit: self.memory_limit,
@@ -147,7 +146,7 @@ impl EngineFlags {
             stats: self.stats.clone(),
             stages_in_turn: false,
             cluster: None,
-            observer: Some(Arc::new(move |progress| observer.show(progress))),
+            observer: Some(reporter.observer()),
             cancel: signals.watch()?,
         })
     }

@@ -63,10 +63,9 @@ impl Arguments {
         if let Some(condition) = self.condition {
             dataset = dataset.filter(condition);
         }
-        let observer = Arc::clone(reporter);
         let options = RunOptions {
             overwrite: self.overwrite,
-            observer: Some(Arc::new(move |progress| observer.show(progress))),
+            observer: Some(reporter.observer()),
             cancel: signals.watch()?,
             ..RunOptions::default()
         };

@@ -57,12 +57,11 @@ fn param(text: &str) -> Result<(String, String), &'static str> {
 impl Arguments {
     pub(super) fn run(self, reporter: &Arc<Reporter>, signals: &Signals) -> Result<ExitCode> {
         let Self { steps, force, dry_run, memory_limit, spill_dir, journal, .. } = self;
-        let observer = Arc::clone(reporter);
         let options = RunOptions {
             memory_limit,
             spill_dir,
             journal,
-            observer: Some(Arc::new(move |progress| observer.show(progress))),
+            observer: Some(reporter.observer()),
             cancel: signals.watch()?,
             ..RunOptions::default()
         };

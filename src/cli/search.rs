@@ -89,10 +89,9 @@ impl Arguments {
             model: self.embeddings.model,
             options: ModelOptions { prefix, ..self.running.options() },
         };
-        let observer = Arc::clone(reporter);
         let options = RunOptions {
             overwrite: self.overwrite,
-            observer: Some(Arc::new(move |progress| observer.show(progress))),
+            observer: Some(reporter.observer()),
             cancel: signals.watch()?,
             ..RunOptions::default()
         };

@@ -4,10 +4,10 @@ mod wording;
 
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use forebay::{Error, Progress, Stats};
+use forebay::{Error, Observer, Progress, Stats};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use self::wording::Line;
@@ -48,6 +48,12 @@ impl Default for Reporter {
 }
 
 impl Reporter {
+    /// What a run tells its progress to, for this to show.
+    pub(super) fn observer(self: &Arc<Self>) -> Observer {
+        let reporter = Arc::clone(self);
+        Arc::new(move |progress| reporter.show(progress))
+    }
+
     pub fn show(&self, progress: Progress<'_>) {
         let mut state = self.lock();
         let line = match progress {
