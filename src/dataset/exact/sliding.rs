@@ -8,15 +8,18 @@ use arrow::datatypes::{DataType, Float64Type};
 use datafusion::common::{Result, ScalarValue, internal_err};
 use datafusion::logical_expr::{Accumulator, AggregateUDF, Volatility, create_udaf};
 
+use crate::dataset::ops::Statistic;
+use crate::dataset::ops::summary::Summary;
+
 /// What stands in for the aggregate `name`, if it is one of those.
 pub(super) fn function(name: &str) -> Option<AggregateUDF> {
-    let finish: fn(Moments) -> Option<f64> = match name {
-        "sum" => |all| Some(all.sum),
-        "avg" => |all| Some(all.mean()),
-        "var" => Moments::sample_variance,
-        "var_pop" => |all| Some(all.squares / all.count),
-        "stddev" => |all| all.sample_variance().map(f64::sqrt),
-        "stddev_pop" => |all| Some((all.squares / all.count).sqrt()),
+    let statistic = match name {
+        "sum" => Statistic::Sum,
+        "avg" => Statistic::Mean,
+        "var" => Statistic::Var { ddof: 1 },
+        "var_pop" => Statistic::Var { ddof: 0 },
+        "stddev" => Statistic::Std { ddof: 1 },
+        "stddev_pop" => Statistic::Std { ddof: 0 },
         _ => return None,
     };
     Some(create_udaf(
@@ -24,56 +27,39 @@ pub(super) fn function(name: &str) -> Option<AggregateUDF> {
         vec![DataType::Float64],
         Arc::new(DataType::Float64),
         Volatility::Immutable,
-        Arc::new(move |_| Ok(Box::new(Frame { finish, older: Vec::new(), newer: Vec::new(), of_newer: None }))),
+        Arc::new(move |_| {
+            Ok(Box::new(Frame {
+                statistic: statistic.clone(),
+                older: Vec::new(),
+                newer: Vec::new(),
+                of_newer: Summary::EMPTY,
+            }))
+        }),
         Arc::default(),
     ))
-}
-
-/// Of one value or more.
-#[derive(Clone, Copy, Debug)]
-struct Moments {
-    count: f64,
-    sum: f64,
-    /// The sum of the squared distances from the mean.
-    squares: f64,
-}
-
-impl Moments {
-    fn of(value: f64) -> Self {
-        Self { count: 1.0, sum: value, squares: 0.0 }
-    }
-
-    fn mean(self) -> f64 {
-        self.sum / self.count
-    }
-
-    fn sample_variance(self) -> Option<f64> {
-        (self.count > 1.0).then(|| self.squares / (self.count - 1.0))
-    }
-
-    fn with(self, other: Option<Self>) -> Self {
-        let Some(other) = other else { return self };
-        let count = self.count + other.count;
-        let between = (self.mean() - other.mean()).powi(2) * self.count * other.count / count;
-        Self { count, sum: self.sum + other.sum, squares: self.squares + other.squares + between }
-    }
 }
 
 /// A queue made of two stacks.
 #[derive(Debug)]
 struct Frame {
-    finish: fn(Moments) -> Option<f64>,
-    /// For each of the older values, newest first, the moments of it and of those before it here.
-    older: Vec<Moments>,
+    statistic: Statistic,
+    /// For each of the older values, newest first, the summary of it and of those before it here.
+    older: Vec<Summary>,
     newer: Vec<f64>,
-    of_newer: Option<Moments>,
+    of_newer: Summary,
+}
+
+impl Frame {
+    fn of_older(&self) -> Summary {
+        self.older.last().copied().unwrap_or(Summary::EMPTY)
+    }
 }
 
 impl Accumulator for Frame {
     fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
         for value in values[0].as_primitive::<Float64Type>().iter().flatten() {
             self.newer.push(value);
-            self.of_newer = Some(Moments::of(value).with(self.of_newer));
+            self.of_newer = Summary::of(Some(value)).and(self.of_newer);
         }
         Ok(())
     }
@@ -81,10 +67,10 @@ impl Accumulator for Frame {
     fn retract_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
         for _ in values[0].null_count()..values[0].len() {
             if self.older.is_empty() {
-                for value in self.newer.drain(..).rev() {
-                    self.older.push(Moments::of(value).with(self.older.last().copied()));
+                while let Some(value) = self.newer.pop() {
+                    self.older.push(Summary::of(Some(value)).and(self.of_older()));
                 }
-                self.of_newer = None;
+                self.of_newer = Summary::EMPTY;
             }
             self.older.pop();
         }
@@ -96,12 +82,12 @@ impl Accumulator for Frame {
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
-        let all = self.older.last().map(|older| older.with(self.of_newer)).or(self.of_newer);
-        Ok(ScalarValue::Float64(all.and_then(self.finish)))
+        let all = self.of_older().and(self.of_newer);
+        Ok(ScalarValue::Float64(all.get(&self.statistic).filter(|_| all.count > 0)))
     }
 
     fn size(&self) -> usize {
-        size_of::<Self>() + size_of::<Moments>() * self.older.capacity() + size_of::<f64>() * self.newer.capacity()
+        size_of::<Self>() + size_of::<Summary>() * self.older.capacity() + size_of::<f64>() * self.newer.capacity()
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {

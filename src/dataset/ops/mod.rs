@@ -14,7 +14,7 @@ mod resample;
 mod rolling;
 mod rows;
 mod statistic;
-mod summary;
+pub(super) mod summary;
 #[cfg(test)]
 mod tests;
 

@@ -4,8 +4,8 @@ use super::Statistic;
 use crate::dataset::exact::{from_rank, rank};
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Summary {
-    pub(super) count: u64,
+pub(in crate::dataset) struct Summary {
+    pub(in crate::dataset) count: u64,
     sum: f64,
     mean: f64,
     /// The sum of squared distances from the mean.
@@ -16,9 +16,10 @@ pub(super) struct Summary {
 }
 
 impl Summary {
-    pub(super) const EMPTY: Self = Self { count: 0, sum: 0.0, mean: 0.0, spread: 0.0, least: i64::MAX, most: i64::MIN };
+    pub(in crate::dataset) const EMPTY: Self =
+        Self { count: 0, sum: 0.0, mean: 0.0, spread: 0.0, least: i64::MAX, most: i64::MIN };
 
-    pub(super) fn of(value: Option<f64>) -> Self {
+    pub(in crate::dataset) fn of(value: Option<f64>) -> Self {
         value.map_or(Self::EMPTY, |value| {
             let spread = if value.is_finite() { 0.0 } else { f64::NAN };
             Self { count: 1, sum: value, mean: value, spread, least: rank(value), most: rank(value) }
@@ -26,7 +27,7 @@ impl Summary {
     }
 
     /// Chan's pairwise update.
-    pub(super) fn and(self, other: Self) -> Self {
+    pub(in crate::dataset) fn and(self, other: Self) -> Self {
         if self.count == 0 || other.count == 0 {
             return if self.count == 0 { other } else { self };
         }
@@ -43,7 +44,7 @@ impl Summary {
     }
 
     /// There is none for too few values, or for a statistic that a summary cannot tell.
-    pub(super) fn get(&self, statistic: &Statistic) -> Option<f64> {
+    pub(in crate::dataset) fn get(&self, statistic: &Statistic) -> Option<f64> {
         let variance =
             |ddof: u8| (self.count > ddof.into()).then(|| self.spread / (self.count - u64::from(ddof)) as f64);
         match statistic {
