@@ -1,0 +1,1 @@
+"""`benches/run`: every feature, through each interface, beside its peers."""

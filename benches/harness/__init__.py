@@ -1,0 +1,1 @@
+"""What both benchmarks need: builds, processes, models and sample photos."""

@@ -1,0 +1,1 @@
+"""`benches/run models`: the model jobs at each precision."""
