@@ -22,6 +22,25 @@ pub struct Step {
     pub pages: Vec<u32>,
 }
 
+impl Step {
+    /// Becomes consecutive sequences of `lengths`, each on pages of its own. Unless they are `causal`, every token
+    /// has its sequence's last position, from which all its keys are visible.
+    pub fn set_sequences(&mut self, lengths: &[usize], causal: bool) {
+        let Self { positions, slots, spans, pages } = self;
+        positions.clear();
+        slots.clear();
+        spans.clear();
+        pages.clear();
+        for &len in lengths {
+            let (queries, first_page) = (slots.len()..slots.len() + len, pages.len());
+            positions.extend((0..len).map(|i| (if causal { i } else { len - 1 }) as u32));
+            slots.extend((0..len).map(|i| (first_page * PAGE_TOKENS + i) as u32));
+            pages.extend((0..len.div_ceil(PAGE_TOKENS)).map(|i| (first_page + i) as u32));
+            spans.push(Span { queries, pages: first_page..pages.len(), first_position: 0, len });
+        }
+    }
+}
+
 /// A run of consecutive keys that starts on a page, and the tokens that attend to it.
 ///
 /// A prefix that many rows share is one span with many queries, so its keys are read once for all of them.

@@ -8,12 +8,12 @@ mod arch;
 mod embed;
 mod error;
 mod generate;
-pub mod hub;
-pub mod image;
+mod hub;
+mod image;
 mod image_model;
 mod random;
 mod runtime;
-pub mod text;
+mod text;
 mod weights;
 
 pub use forebay_kernels::{Precision, Scored, Simd};
@@ -23,8 +23,8 @@ pub use self::error::{BadRow, Error, Result};
 pub use self::generate::{
     Answer, Capacity, Constraint, Constraints, Decoding, Finish, Generator, GeneratorActor, Request,
 };
-pub use self::hub::{Download, ModelFiles, Pin};
-pub use self::image::{Fidelity, Offload, Photo, Pixels, Preprocessor};
+pub use self::hub::{Download, HubError, ModelFiles, Pin};
+pub use self::image::{Fidelity, Offload, Offloaded, Photo, Pixels, Preprocessor, upright};
 pub use self::image_model::{ImageActor, ImageModel};
 pub use self::runtime::{BackendKind, Device, DeviceChoice, Runtime};
 pub use self::text::{Chat, Conversations, Piece, Prompter, Role, Sentence, SentenceTokenizer, Tokenizer};

@@ -11,7 +11,7 @@ use std::ops::Range;
 use super::Matrix;
 use super::buffer::{Buffer, Disjoint};
 use super::cache::{Cache, page_len, value_width};
-use super::simd::{Lanes, MAX_LANES, exp2, rough_exp2, vectorized};
+use super::simd::{Lanes, MAX_LANES, exp2, prefetch, rough_exp2, vectorized};
 use super::team::Team;
 use super::tile::{Ahead, Float, TILE_ROWS, Tile, with_const};
 use crate::{Heads, PAGE_TOKENS, Span, Step};
@@ -38,12 +38,22 @@ pub(super) fn attend<S: Lanes, E: Float>(
     out: &mut Matrix,
 ) {
     let (blocks, width) = (qkv.rows.div_ceil(BLOCK_TOKENS), heads.query * heads.dim);
-    let out = Disjoint::new(out.reshape(qkv.rows, width));
+    let out = out.reshape(qkv.rows, width);
+    let (out_address, out) = (out.as_ptr().addr(), Disjoint::new(out));
 
     team.run(heads.key_value * blocks, &|number| {
         let (head, first) = (number / blocks, number % blocks * BLOCK_TOKENS);
         let tokens = first..qkv.rows.min(first + BLOCK_TOKENS);
         let (rows, columns) = (tokens.len() * heads.group(), heads.group() * heads.dim);
+        let all_queries = qkv.values().as_ptr();
+        // One head's part of a row lies too far from the next row's for the hardware to foresee. So this task's
+        // results and the next one's queries are fetched now.
+        for token in tokens.clone() {
+            for column in (head * columns..(head + 1) * columns).step_by(16) {
+                prefetch(std::ptr::without_provenance(out_address + 4 * (token * width + column)));
+                prefetch(all_queries.wrapping_add((token + BLOCK_TOKENS) * qkv.width + column).cast());
+            }
+        }
         SCRATCH.with_borrow_mut(|[queries, positions, sums, highest, totals, scores, weights]| {
             let pages = &cache.values.view::<E>()[head * page_len(heads)..];
             let spans = step.spans.iter().filter(|span| span.queries.start < tokens.end && span.queries.end > first);

@@ -57,24 +57,6 @@ impl Plan {
         }
     }
 
-    /// Plans attention with no mask and no rotation within sequences of `lengths`, and returns the pages it needs.
-    pub(super) fn load_sequences(&mut self, lengths: &[usize]) -> usize {
-        let Step { positions, slots, spans, pages } = &mut self.step;
-        positions.clear();
-        slots.clear();
-        spans.clear();
-        pages.clear();
-        for &len in lengths {
-            let (queries, first_page) = (slots.len()..slots.len() + len, pages.len());
-            // From the last position, every key is visible.
-            positions.resize(queries.end, len as u32 - 1);
-            slots.extend((0..len).map(|i| (first_page * PAGE_TOKENS + i) as u32));
-            pages.extend((0..len.div_ceil(PAGE_TOKENS)).map(|i| (first_page + i) as u32));
-            spans.push(crate::Span { queries, pages: first_page..pages.len(), first_position: 0, len });
-        }
-        pages.len()
-    }
-
     /// Normalises and rotates the heads `range` of `token`'s row.
     #[inline(always)]
     fn prepare<S: Lanes>(

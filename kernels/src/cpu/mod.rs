@@ -61,7 +61,7 @@ pub struct Cpu {
     winograd: winograd::Scratch,
     logits: Matrix,
     /// Attention within sequences runs as paged attention over these.
-    sequences: (Plan, Cache),
+    sequences: (Step, Cache),
 }
 
 /// Rows of f32.
@@ -296,11 +296,12 @@ impl Backend for Cpu {
 
     fn attention(&mut self, qkv: &Matrix, heads: Heads, lengths: &[usize], out: &mut Matrix) -> Result<()> {
         check(heads)?;
-        let (mut plan, mut cache) = std::mem::take(&mut self.sequences);
-        cache.pages = plan.load_sequences(lengths);
+        let (mut step, mut cache) = std::mem::take(&mut self.sequences);
+        step.set_sequences(lengths, false);
+        cache.pages = step.pages.len();
         cache.values.reserve::<u8>(cache.pages * self.page_bytes(heads));
-        self.attend(qkv, heads, &plan.step, &mut cache, out);
-        self.sequences = (plan, cache);
+        self.attend(qkv, heads, &step, &mut cache, out);
+        self.sequences = (step, cache);
         Ok(())
     }
 

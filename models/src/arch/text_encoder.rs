@@ -1,7 +1,7 @@
 //! Transformers that embed a text: BERT and its kin, and the text towers of CLIP and SigLIP. A pass is one flat list
 //! of the tokens of many texts, with no padding.
 
-use forebay_kernels::{Activation, Backend, Heads, PAGE_TOKENS, Span, Step, Workload};
+use forebay_kernels::{Activation, Backend, Heads, Step, Workload};
 
 use super::encoder::{Loader, prefix};
 use super::encoder_config::{Config, Family};
@@ -103,7 +103,8 @@ impl<B: Backend> TextEncoder<B> {
         backend.load_indices(&texts.concat(), tokens)?;
         backend.load_indices(&Vec::from_iter(lengths.iter().flat_map(|&length| 0..length as u32)), positions)?;
         if self.is_causal {
-            let plan = causal_step(&lengths);
+            let mut plan = Step::default();
+            plan.set_sequences(&lengths, true);
             // With no frequencies, a decoder's attention rotates nothing.
             backend.load_step(&plan, self.heads, &vec![0.0; self.heads.dim / 2], step)?;
             if cache.as_ref().is_none_or(|&(_, pages)| pages < plan.pages.len()) {
@@ -126,18 +127,4 @@ impl<B: Backend> TextEncoder<B> {
         }
         Ok(backend.read(out)?)
     }
-}
-
-/// Each text on pages of its own.
-fn causal_step(lengths: &[usize]) -> Step {
-    let mut step = Step::default();
-    for &len in lengths {
-        let (first_query, first_page) = (step.slots.len(), step.pages.len());
-        let pages = first_page..first_page + len.div_ceil(PAGE_TOKENS);
-        step.positions.extend(0..len as u32);
-        step.slots.extend((0..len).map(|token| (first_page * PAGE_TOKENS + token) as u32));
-        step.pages.extend(pages.clone().map(|page| page as u32));
-        step.spans.push(Span { queries: first_query..first_query + len, pages, first_position: 0, len });
-    }
-    step
 }

@@ -2,6 +2,7 @@
 //!
 //! It always runs on the host at f32. Its logits are small differences of large terms, which fewer bits would lose.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use candle_core::{D, DType, Device, Tensor};
@@ -53,15 +54,15 @@ impl Head {
             files.unsupported(format!("--labels with {} (only SigLIP and CLIP)", arch::name(&config)))
         })?;
         let embedder = TextEmbedder::load(files, runtime)?;
-        let mut sentences: Vec<Vec<u32>> = Vec::new();
+        let (mut sentences, mut seen) = (Vec::new(), HashMap::new());
         for (label, text) in labels.iter().zip(texts) {
             let refuse = |reason: &str| Error::Settings(format!("--labels: {label:.80?} {reason}"));
             let sentence = embedder.tokenizer().encode(text).map_err(|bad| refuse(&format!("is unusable: {bad}")))?;
             if sentence.is_cut {
                 return Err(refuse("is too long for the model, with its template. Shorten it."));
             }
-            if let Some(twin) = sentences.iter().position(|other| *other == sentence.ids) {
-                return Err(refuse(&format!("and {:?} are the same text to the model. Reword one.", labels[twin])));
+            if let Some(twin) = seen.insert(sentence.ids.clone(), label) {
+                return Err(refuse(&format!("and {twin:?} are the same text to the model. Reword one.")));
             }
             sentences.push(sentence.ids);
         }

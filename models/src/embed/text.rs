@@ -15,7 +15,7 @@ use crate::text::SentenceTokenizer;
 use crate::{Device, Error, ModelFiles, Result, Runtime};
 
 /// Enough tokens for each weight that a core reads to be used many times, and few enough to stay in its cache.
-const CPU_PASS_TOKENS: usize = 384;
+const CPU_PASS_TOKENS: usize = 192;
 /// Past this, a longer pass buys a GPU no speed.
 const GPU_PASS_TOKENS: usize = 32_768;
 

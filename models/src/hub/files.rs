@@ -96,7 +96,7 @@ impl ModelFiles {
     }
 
     /// Parses a JSON file, if the model has it.
-    pub fn optional_json<T: DeserializeOwned>(&self, file: &str) -> Result<Option<T>> {
+    pub(crate) fn optional_json<T: DeserializeOwned>(&self, file: &str) -> Result<Option<T>> {
         let parse = |text: String| serde_json::from_str(&text).map_err(|e| Error::invalid(self.folder.join(file), e));
         self.optional_text(file)?.map(parse).transpose()
     }

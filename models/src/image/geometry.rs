@@ -3,6 +3,7 @@
 //! The reference implementations resize the whole picture to a whole number of pixels and then crop.
 //! Resampling one fractional [`Window`] of the source gives the same pixels for less work.
 
+use forebay_kernels::Resampling;
 use image::metadata::Orientation;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,13 +35,6 @@ pub(super) enum Resize {
     To(Size),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Filter {
-    Bilinear,
-    Bicubic,
-    Lanczos,
-}
-
 /// Where a centred crop starts when the margin is odd.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Centring {
@@ -56,7 +50,7 @@ pub(super) struct Geometry {
     /// Never larger than the resized picture.
     pub(super) crop: Size,
     pub(super) centring: Centring,
-    pub(super) filter: Filter,
+    pub(super) filter: Resampling,
 }
 
 /// A stretch of one axis, in source pixels.

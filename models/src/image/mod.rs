@@ -15,17 +15,17 @@ mod tests;
 
 use std::panic::catch_unwind;
 
-use forebay_kernels::ImageSpec;
+use forebay_kernels::{ImageSpec, Resampling};
 use image::{DynamicImage, RgbImage};
 
-use self::geometry::{Centring, Filter, Geometry, Resize, Size};
+use self::geometry::{Centring, Geometry, Resize, Size};
 pub use self::offload::{Offload, Offloaded, Photo};
 use crate::{BadRow, ModelFiles, Result};
 
 /// The most pixels that one image may have. The largest phone cameras make 200 million.
-pub const MAX_PIXELS: u64 = 250_000_000;
+const MAX_PIXELS: u64 = 250_000_000;
 /// The most pixels along one side. It bounds the buffers of the resize.
-pub const MAX_SIDE: u32 = 100_000;
+const MAX_SIDE: u32 = 100_000;
 
 /// How closely [`Preprocessor::prepare`] follows the reference implementation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,18 +60,13 @@ impl Preprocessor {
     /// Gives the middle square of each picture, for people to look at.
     pub fn thumbnails(side: u32) -> Self {
         let (resize, crop) = (Resize::ShortSide(side), Size::square(side));
-        let geometry = Geometry { resize, crop, centring: Centring::Floor, filter: Filter::Bicubic };
+        let geometry = Geometry { resize, crop, centring: Centring::Floor, filter: Resampling::Bicubic };
         Self { geometry, scale: [1.0; 3], shift: [0.0; 3] }
     }
 
     /// The height and width of every result.
     pub fn size(&self) -> (usize, usize) {
         (self.geometry.crop.height as usize, self.geometry.crop.width as usize)
-    }
-
-    /// The scale and shift of each channel: the model's input is `byte * scale + shift`.
-    pub fn normalization(&self) -> ([f32; 3], [f32; 3]) {
-        (self.scale, self.shift)
     }
 
     pub(crate) fn spec(&self) -> ImageSpec {
@@ -94,7 +89,8 @@ impl Preprocessor {
 /// Every pixel of an image file, upright and flattened on white.
 pub fn upright(encoded: &[u8]) -> Result<RgbImage, BadRow> {
     let size = Size::square(1);
-    let whole = Geometry { resize: Resize::To(size), crop: size, centring: Centring::Floor, filter: Filter::Bilinear };
+    let whole =
+        Geometry { resize: Resize::To(size), crop: size, centring: Centring::Floor, filter: Resampling::Bilinear };
     let picture = decode_guarded(encoded, &whole, Fidelity::Exact)?;
     let mut image = DynamicImage::from(picture.rgb);
     image.apply_orientation(picture.orientation);

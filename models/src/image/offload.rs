@@ -7,10 +7,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use forebay_kernels::{Jpeg, Resampling};
+use forebay_kernels::Jpeg;
 use image::metadata::Orientation::*;
 
-use super::geometry::{Filter, Window, swaps_axes};
+use super::geometry::{Window, swaps_axes};
 use super::jpeg::{Header, next_marker};
 use super::{Pixels, Preprocessor};
 
@@ -85,11 +85,7 @@ impl Preprocessor {
             width: size.width as usize,
             height: size.height as usize,
             window: [x.start, y.start, x.length, y.length].map(|edge| edge as f32),
-            filter: match self.geometry.filter {
-                Filter::Bilinear => Resampling::Bilinear,
-                Filter::Bicubic => Resampling::Bicubic,
-                Filter::Lanczos => Resampling::Lanczos,
-            },
+            filter: self.geometry.filter,
             transposed: swaps_axes(orientation),
             mirrored: [
                 matches!(orientation, FlipHorizontal | Rotate180 | Rotate270 | Rotate270FlipH),
@@ -123,7 +119,7 @@ fn is_plain(file: &[u8]) -> bool {
 #[cfg(test)]
 mod tests {
     use candle_core::{DType, Device, Tensor};
-    use forebay_kernels::{Backend, Precision};
+    use forebay_kernels::{Backend, Precision, Resampling};
     use forebay_shim::{SMALL, Shim};
 
     use super::*;
@@ -137,9 +133,12 @@ mod tests {
         let zeros = backend.pack_table(&Tensor::zeros((21 * 16, 3), DType::F32, &Device::Cpu).unwrap()).unwrap();
         let read = |n| std::fs::read(format!("{}/tests/images/orientation-{n}.jpg", env!("CARGO_MANIFEST_DIR")));
         let files = Vec::from_iter((1..=8).map(|number| read(number).unwrap()));
-        for (filter, side) in
-            [(Filter::Bilinear, 24), (Filter::Bicubic, 23), (Filter::Lanczos, 25), (Filter::Bicubic, 90)]
-        {
+        for (filter, side) in [
+            (Resampling::Bilinear, 24),
+            (Resampling::Bicubic, 23),
+            (Resampling::Lanczos, 25),
+            (Resampling::Bicubic, 90),
+        ] {
             let geometry = Geometry { resize: Resize::ShortSide(side), crop, centring: Centring::Floor, filter };
             let preprocessor = Preprocessor { geometry, scale: [1.0; 3], shift: [0.0; 3] };
             let jpegs = Vec::from_iter(files.iter().map(|file| preprocessor.for_device(file).unwrap()));

@@ -1,10 +1,11 @@
 //! Reading a model's preprocessing from its files. A key that is absent takes the default of the
 //! library that wrote the file, and a setting that is not implemented is refused by name.
 
+use forebay_kernels::Resampling;
 use serde::Deserialize;
 
 use super::Preprocessor;
-use super::geometry::{Centring, Filter, Geometry, Resize, Size};
+use super::geometry::{Centring, Geometry, Resize, Size};
 use crate::{ModelFiles, Result};
 
 const MAX_INPUT_SIDE: u32 = 8192;
@@ -58,9 +59,9 @@ impl Timm {
             other => return Err(format!("crop_mode \"{other}\"")),
         };
         let filter = match self.interpolation.as_deref().unwrap_or("bicubic") {
-            "bilinear" => Filter::Bilinear,
-            "bicubic" => Filter::Bicubic,
-            "lanczos" => Filter::Lanczos,
+            "bilinear" => Resampling::Bilinear,
+            "bicubic" => Resampling::Bicubic,
+            "lanczos" => Resampling::Lanczos,
             other => return Err(format!("interpolation \"{other}\"")),
         };
         let geometry = Geometry { resize, crop: Size { width, height }, centring: Centring::HalfToEven, filter };
@@ -101,10 +102,10 @@ impl Transformers {
         let is_clip = matches!((family, model_type), (Some("CLIP" | "Bit"), _) | (None, Some("clip" | "dinov2")));
         let geometry = match (family, model_type) {
             (Some("ConvNext"), _) | (None, Some("resnet")) => self.convnext()?,
-            (Some("ViT"), _) | (None, Some("vit")) => self.plain(224, Filter::Bilinear, false)?,
-            (Some("Siglip"), _) | (None, Some("siglip")) => self.plain(224, Filter::Bicubic, false)?,
+            (Some("ViT"), _) | (None, Some("vit")) => self.plain(224, Resampling::Bilinear, false)?,
+            (Some("Siglip"), _) | (None, Some("siglip")) => self.plain(224, Resampling::Bicubic, false)?,
             _ if is_clip => self.clip()?,
-            (Some("DeiT"), _) => self.plain(256, Filter::Bicubic, true)?,
+            (Some("DeiT"), _) => self.plain(256, Resampling::Bicubic, true)?,
             _ => return Err(format!("the image processor {}", class.or(model_type).unwrap_or("with no name"))),
         };
         let rescale = if self.do_rescale == Some(false) { 1.0 } else { self.rescale_factor.unwrap_or(1.0 / 255.0) };
@@ -136,7 +137,7 @@ impl Transformers {
         } else {
             Resize::To(crop)
         };
-        Ok(Geometry { resize, crop, centring: Centring::Floor, filter: self.filter(Filter::Bicubic)? })
+        Ok(Geometry { resize, crop, centring: Centring::Floor, filter: self.filter(Resampling::Bicubic)? })
     }
 
     /// Here a bare number is the shorter side.
@@ -145,15 +146,15 @@ impl Transformers {
             SizeSetting::Side(side) => Resize::ShortSide(side),
             size => size.resize()?,
         };
-        self.resized(resize, Filter::Bicubic, true)
+        self.resized(resize, Resampling::Bicubic, true)
     }
 
     /// A resize and perhaps a crop. The arguments are the processor's defaults.
-    fn plain(&self, side: u32, filter: Filter, crops: bool) -> Parsed<Geometry> {
+    fn plain(&self, side: u32, filter: Resampling, crops: bool) -> Parsed<Geometry> {
         self.resized(self.size.unwrap_or(SizeSetting::Side(side)).resize()?, filter, crops)
     }
 
-    fn resized(&self, resize: Resize, filter: Filter, crops: bool) -> Parsed<Geometry> {
+    fn resized(&self, resize: Resize, filter: Resampling, crops: bool) -> Parsed<Geometry> {
         let crop = match resize {
             _ if self.do_center_crop.unwrap_or(crops) => self.crop_size()?,
             Resize::To(size) => size,
@@ -170,12 +171,12 @@ impl Transformers {
     }
 
     /// `resample` holds one of Pillow's filter numbers.
-    fn filter(&self, default: Filter) -> Parsed<Filter> {
+    fn filter(&self, default: Resampling) -> Parsed<Resampling> {
         match self.resample {
             None => Ok(default),
-            Some(1) => Ok(Filter::Lanczos),
-            Some(2) => Ok(Filter::Bilinear),
-            Some(3) => Ok(Filter::Bicubic),
+            Some(1) => Ok(Resampling::Lanczos),
+            Some(2) => Ok(Resampling::Bilinear),
+            Some(3) => Ok(Resampling::Bicubic),
             Some(other) => Err(format!("resample: {other}")),
         }
     }

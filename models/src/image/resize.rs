@@ -4,11 +4,12 @@
 use fast_image_resize::images::{TypedImage, TypedImageRef};
 use fast_image_resize::pixels::U8x3;
 use fast_image_resize::{FilterType, ResizeAlg, ResizeOptions, Resizer};
+use forebay_kernels::Resampling;
 use image::{DynamicImage, RgbImage};
 
 use super::Pixels;
 use super::decode::Picture;
-use super::geometry::{Filter, Geometry, Size, Span, Window, swaps_axes};
+use super::geometry::{Geometry, Size, Span, Window, swaps_axes};
 
 /// How many pixels of the result the widest filter, Lanczos, reaches on each side.
 const FILTER_REACH: f64 = 3.0;
@@ -36,11 +37,11 @@ pub(super) fn resize(picture: &Picture, geometry: &Geometry) -> Pixels {
 }
 
 /// An axis whose span is whole pixels, as many as `size` asks for, is copied.
-fn resample(source: &RgbImage, Window { x, y }: Window, size: Size, filter: Filter) -> RgbImage {
+fn resample(source: &RgbImage, Window { x, y }: Window, size: Size, filter: Resampling) -> RgbImage {
     let filter = match filter {
-        Filter::Bilinear => FilterType::Bilinear,
-        Filter::Bicubic => FilterType::CatmullRom,
-        Filter::Lanczos => FilterType::Lanczos3,
+        Resampling::Bilinear => FilterType::Bilinear,
+        Resampling::Bicubic => FilterType::CatmullRom,
+        Resampling::Lanczos => FilterType::Lanczos3,
     };
     let options = ResizeOptions::new().resize_alg(ResizeAlg::Convolution(filter));
     let mut result = RgbImage::new(size.width, size.height);

@@ -12,7 +12,7 @@ use tiff::encoder::{TiffEncoder, colortype};
 use tiff::tags::Tag;
 
 use super::decode::Picture;
-use super::geometry::{Centring, Filter, Resize, Size};
+use super::geometry::{Centring, Resize, Size};
 use super::*;
 
 const FORMATS: [ImageFormat; 6] =
@@ -66,7 +66,7 @@ proptest! {
             resize: if keeps_aspect { Resize::ShortSide(side) } else { Resize::To(Size::square(side)) },
             crop,
             centring: if floors { Centring::Floor } else { Centring::HalfToEven },
-            filter: Filter::Bilinear,
+            filter: Resampling::Bilinear,
         };
         let resized = |rgb: RgbImage, orientation| {
             let window = geometry.window(Size { width: rgb.width(), height: rgb.height() }, orientation);
@@ -191,7 +191,7 @@ fn old_and_new_processor_files_mean_the_same() {
     for processor in [old, new] {
         let preprocessor = load(json!({}), processor).unwrap();
         assert_eq!((preprocessor.geometry.resize, preprocessor.size()), (Resize::ShortSide(256), (224, 224)));
-        assert_eq!(preprocessor.normalization(), ([4.0 / 255.0; 3], [-2.0; 3]));
+        assert_eq!((preprocessor.scale, preprocessor.shift), ([4.0 / 255.0; 3], [-2.0; 3]));
     }
 }
 

@@ -4,8 +4,7 @@ use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use forebay_models::hub::HubError;
-use forebay_models::{BackendKind, Chat, Device, Error, ModelFiles, Precision, Runtime};
+use forebay_models::{BackendKind, Chat, Device, Error, HubError, ModelFiles, Precision, Runtime};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;

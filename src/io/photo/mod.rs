@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
-pub use forebay_models::image::upright;
+pub use forebay_models::upright;
 use rustix::io::Errno;
 
 pub(crate) use self::remote::Located;
