@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::array::RecordBatch;
 use futures::{Stream, StreamExt};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -13,7 +13,7 @@ use super::collect::{Event, Verdict};
 use super::fetch::{Fetched, Fetcher};
 use super::metrics::Clock;
 use super::pool::Shared;
-use super::{Meter, Row, Task};
+use super::{Meter, Row, Task, data_bytes};
 use crate::{Error, Result};
 
 /// The window holds this many full parcels, so that it keeps moving while the oldest one finishes.
@@ -54,7 +54,7 @@ pub(super) async fn run<T: Task>(
     while let Some(batch) = input.next().await {
         clock.worked();
         let batch = batch?;
-        let row_bytes = limit.charge(bytes_in_use(&batch)? / batch.num_rows().max(1) + bookkeeping);
+        let row_bytes = limit.charge(data_bytes(&batch) / batch.num_rows().max(1) + bookkeeping);
         let parcel_rows = (limit.bytes / PARCELS_PER_WINDOW / row_bytes).max(1);
         for start in (0..batch.num_rows()).step_by(parcel_rows) {
             let rows = parcel_rows.min(batch.num_rows() - start);
@@ -84,15 +84,4 @@ pub(super) async fn run<T: Task>(
     }
     shared.waiting.finish();
     shared.report(Event::InputEnded)
-}
-
-/// The bytes of the batch's own rows, not of the buffers that it may be a slice of.
-fn bytes_in_use(batch: &RecordBatch) -> Result<usize> {
-    let mut bytes = 0;
-    for column in batch.columns() {
-        bytes += column.to_data().get_slice_memory_size()?
-            + column.as_string_view_opt().map_or(0, |views| views.total_buffer_bytes_used())
-            + column.as_binary_view_opt().map_or(0, |views| views.total_buffer_bytes_used());
-    }
-    Ok(bytes)
 }

@@ -18,6 +18,7 @@ use super::listing::{InputFile, Listing};
 use super::output::Encoder;
 use super::table::{self, Pieces, Reader, StoredColumns, Survey, each_file, flatten};
 use super::{CsvOptions, Error, Result, unpacked};
+use crate::engine::data_bytes;
 
 const FILE_MAGIC: &[u8] = b"ARROW1";
 const STREAM_MAGIC: &[u8] = &[0xff; 4];
@@ -83,8 +84,7 @@ impl Reader for IpcReader {
 
 /// Copies the rows out in pieces of about `batch_bytes`. A slice would keep the whole stored batch in memory.
 fn cut(batch: RecordBatch, batch_bytes: usize) -> impl Iterator<Item = Result<RecordBatch, ArrowError>> {
-    let bytes: usize = batch.columns().iter().map(|column| column.to_data().get_slice_memory_size().unwrap_or(0)).sum();
-    let rows = batch.num_rows();
+    let (rows, bytes) = (batch.num_rows(), data_bytes(&batch));
     let step = (rows / bytes.div_ceil(batch_bytes.max(1)).max(1)).max(1);
     (0..rows).step_by(step).map(move |start| match batch.num_columns() {
         0 => Ok(batch.clone()),

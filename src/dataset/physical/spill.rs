@@ -3,9 +3,7 @@
 use std::fs::File;
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, GenericListArray, MutableArrayData, OffsetSizeTrait, RecordBatch, make_array,
-};
+use arrow::array::{Array, ArrayRef, AsArray, MutableArrayData, RecordBatch, make_array};
 use arrow::datatypes::{DataType, Schema};
 use arrow::error::ArrowError;
 use arrow::ipc::reader::StreamReader;
@@ -15,6 +13,7 @@ use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 
 use super::{Context, Rows};
 use crate::dataset::stage::new_batch;
+pub(in crate::dataset) use crate::engine::data_bytes;
 use crate::{Error, Result};
 
 /// A claim on an even share of the memory for operators that can spill.
@@ -83,27 +82,6 @@ pub(in crate::dataset) fn owned(batch: &RecordBatch) -> Result<RecordBatch> {
         copy
     };
     new_batch(batch.schema_ref(), batch.columns().iter().map(copy).collect(), batch.num_rows())
-}
-
-/// The bytes of a batch's own rows, whatever else its buffers hold.
-pub(in crate::dataset) fn data_bytes(batch: &RecordBatch) -> usize {
-    batch.columns().iter().map(|column| column_bytes(column)).sum()
-}
-
-fn column_bytes(column: &dyn Array) -> usize {
-    fn list_bytes<O: OffsetSizeTrait>(list: &GenericListArray<O>) -> usize {
-        let (first, last) = (list.value_offsets()[0].as_usize(), list.value_offsets()[list.len()].as_usize());
-        list.len() * size_of::<O>() + column_bytes(&list.values().slice(first, last - first))
-    }
-    let fixed = || column.to_data().get_slice_memory_size().unwrap_or_else(|_| column.get_buffer_memory_size());
-    match column.data_type() {
-        DataType::Utf8View => fixed() + column.as_string_view().total_buffer_bytes_used(),
-        DataType::BinaryView => fixed() + column.as_binary_view().total_buffer_bytes_used(),
-        DataType::List(_) => list_bytes(column.as_list::<i32>()),
-        DataType::LargeList(_) => list_bytes(column.as_list::<i64>()),
-        DataType::Struct(_) => column.as_struct().columns().iter().map(|field| column_bytes(field)).sum(),
-        _ => fixed(),
-    }
 }
 
 /// A view keeps every buffer of the arrays that its values came from.
