@@ -6,6 +6,10 @@ import json
 import os
 import random
 import re
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import ClassVar
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 import pandas as pd
 import pyarrow as pa
@@ -280,3 +284,48 @@ def test_gcs_urls_reach_the_endpoint_of_the_service_account(s3, s3_port, monkeyp
         public.put({"a/1.parquet": parquet(ROWS[:10]), "b/2.parquet": parquet(ROWS[10:])})
     for scheme in ("gs", "gcs"):
         assert_same(fb.read_parquet(f"{scheme}://{public.folder}"), ROWS)
+
+
+class OddKeys(BaseHTTPRequestHandler):
+    """A bucket with keys that Amazon S3 allows, and that SeaweedFS would tidy."""
+
+    tables: ClassVar = {"t//a.csv": b"n\n1\n", "t/a.csv": b"n\n2\n", "t/b///c.csv": b"n\n3\n"}
+    objects: ClassVar = tables | {"t//": b"", "t/./d.csv": b"n\n4\n", "t/Icon\r": b""}
+
+    def do_GET(self):
+        url = urlsplit(self.path)
+        query, body = dict(parse_qsl(url.query)), self.objects.get(unquote(url.path).removeprefix("/odd/"))
+        if "list-type" in query:
+            prefix, entries = query.get("prefix", ""), {}
+            for key in sorted(key for key in self.objects if key.startswith(prefix)):
+                folder, slash, _ = key.removeprefix(prefix).partition("/")
+                facts = f"<Size>{len(self.objects[key])}</Size><LastModified>2024-01-01T00:00:00Z</LastModified>"
+                if slash and "delimiter" in query:
+                    entries[folder] = f"<CommonPrefixes><Prefix>{prefix}{folder}/</Prefix></CommonPrefixes>"
+                else:
+                    entries[key] = f"<Contents><Key>{key}</Key>{facts}</Contents>".replace("\r", "&#xD;")
+            body = f"<ListBucketResult>{''.join(sorted(entries.values()))}</ListBucketResult>".encode()
+        self.send_response(404 if body is None else 206 if "Range" in self.headers else 200)
+        self.send_header("Content-Length", str(size := len(body or b"")))
+        self.send_header("Content-Range", f"bytes 0-{size - 1}/{size}")
+        self.send_header("Last-Modified", "Mon, 01 Jan 2024 00:00:00 GMT")
+        self.send_header("ETag", '"same"')
+        self.end_headers()
+        self.wfile.write(body if body and self.command == "GET" else b"")
+
+    do_HEAD = do_GET
+
+    def log_message(self, *_):
+        pass
+
+
+def test_a_key_with_two_slashes_is_listed_and_read(forebay, s3):
+    with ThreadingHTTPServer((s3_server.HOST, 0), OddKeys) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        env = {"AWS_ENDPOINT_URL": f"http://{s3_server.HOST}:{server.server_port}"}
+        everything = [f"{n},s3://odd/{key}" for n, key in enumerate(OddKeys.tables, 1)]
+        for source, rows in [("t", [0, 1, 2]), ("t//", [0]), ("t//a.csv", [0]), ("t//*.csv", [0]), ("t/*.csv", [1])]:
+            found = forebay("sql", f"FROM 's3://odd/{source}'", "--include-paths", env=env).stdout.split()
+            assert found[1:] == [everything[row] for row in rows], source
+        assert "Leave out one /" in forebay("sql", "SELECT 1", "-o", "s3://odd/a//b.csv", env=env, code=1).stderr
+        server.shutdown()

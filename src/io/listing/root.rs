@@ -91,11 +91,16 @@ async fn in_bucket(bucket: Bucket, url: String) -> io::Result<(PathBuf, Option<V
         (_, Err(cause)) => Err(cause),
         _ if !has_wildcards(&url) => Err(io::Error::new(ErrorKind::NotFound, "no such object or folder")),
         _ => {
-            let mut start = path.parent().unwrap_or(path);
-            while has_wildcards(&start.to_string_lossy()) && !bucket.is_folder(start).await? {
-                start = start.parent().unwrap_or(Path::new(""));
+            let mut start = above(&url);
+            while has_wildcards(start) && !bucket.is_folder(start.as_ref()).await? {
+                start = above(start);
             }
             Ok((start.into(), None))
         }
     }
+}
+
+/// The folder that holds `url`, with its last `/`. `Path::parent` would lose a `//`, which counts in a key.
+fn above(url: &str) -> &str {
+    url.strip_suffix('/').unwrap_or(url).trim_end_matches(|c| c != '/')
 }

@@ -71,14 +71,13 @@ impl<'a> Walk<'a> {
 
     fn folder(&mut self, place: Place<'_>, mut entries: Entries) -> Result<()> {
         let (Root { storage, pattern, .. }, folder) = (self.root, place.path);
-        let real = match storage {
-            Storage::Local => on_disk(folder).canonicalize().map_err(Error::reading(folder))?,
-            _ => folder.into(),
-        };
-        if self.ancestors.contains(&real) {
-            return Ok(());
+        if let Storage::Local = storage {
+            let real = on_disk(folder).canonicalize().map_err(Error::reading(folder))?;
+            if self.ancestors.contains(&real) {
+                return Ok(());
+            }
+            self.ancestors.push(real);
         }
-        self.ancestors.push(real);
         let (whole, follows) = (pattern.is_complete(place.progress), self.selection.follows_manifests());
         let own = if follows && entries.may_have_manifest() { Manifest::read(storage, folder)? } else { None };
         let parts = own.as_ref().map(|manifest| (folder, manifest)).or(place.parts);
@@ -89,7 +88,11 @@ impl<'a> Walk<'a> {
 
         while let Some(entry) = entries.next() {
             let Entry { name: entry, is_folder, version } = entry.map_err(Error::reading(folder))?;
-            let (path, progress) = (folder.join(&entry), pattern.advance(place.progress, &entry));
+            let (mut path, progress) = (folder.join(&entry), pattern.advance(place.progress, &entry));
+            if entry.is_empty() {
+                // In a bucket, `a//b` lies in a folder with no name.
+                path.as_mut_os_string().push("/");
+            }
             if own.is_some() && manifest::is_manifest(&entry) {
                 continue;
             }

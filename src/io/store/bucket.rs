@@ -17,7 +17,7 @@ use object_store::list::{PaginatedListOptions, PaginatedListStore};
 use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, UpdateVersion};
 use tokio::sync::{Mutex, Semaphore};
 
-use super::{Address, Pending, Properties, Service, aws, clouds, key_of, run, unless_absent};
+use super::{Address, Pending, Properties, Service, aws, clouds, key_of, keys, run, unless_absent};
 
 /// The most ranges of tables that are fetched, or files that are renamed, at once.
 const AT_ONCE: usize = 64;
@@ -188,12 +188,13 @@ impl Bucket {
     }
 
     async fn page(&self, folder: &Path, prefix: &str, options: PaginatedListOptions) -> io::Result<Page> {
-        let folder: String = key_of(folder)?.parts().map(|part| format!("{}/", part.as_ref())).collect();
+        let folder = key_of(folder)?;
+        let folder = if folder.is_root() { String::new() } else { format!("{folder}/") };
         let (start, options) = (&format!("{folder}{prefix}"), &options);
         let start = Some(start.as_str()).filter(|start| !start.is_empty());
         let page = self.read(|store| async move { store.list_paginated(start, options.clone()).await }).await?;
         // The empty object that some tools write to mark a folder has that folder's own name, and is left out.
-        let name = |key: &object_store::path::Path| key.as_ref().strip_prefix(&folder).map(str::to_owned);
+        let name = |key: &object_store::path::Path| keys::listed(key).strip_prefix(&folder).map(str::to_owned);
         let files = page.result.objects.iter().filter_map(|meta| Some((name(&meta.location)?, Some(meta.into()))));
         let folders = page.result.common_prefixes.iter().filter_map(|key| Some((name(key)? + "/", None)));
         Ok((files.chain(folders).collect(), page.page_token))

@@ -11,6 +11,7 @@ use object_store::gcp::{GcpCredential, GoogleCloudStorageBuilder, GoogleConfigKe
 use object_store::{BackoffConfig, ClientConfigKey, CredentialProvider, RetryConfig, StaticCredentialProvider};
 
 use super::bucket::{Access, Store};
+use super::keys::Disguising;
 use super::{Properties, runtime};
 
 /// For one request. It lets the parts of an upload through a link of a few megabits a second.
@@ -25,8 +26,8 @@ pub(super) fn retries() -> RetryConfig {
     RetryConfig { max_retries: 12, backoff: BackoffConfig { base: 4.0, ..Default::default() }, ..Default::default() }
 }
 
-pub(super) fn connector() -> io::Result<SpawnedReqwestConnector> {
-    runtime::handle().map(SpawnedReqwestConnector::new)
+pub(super) fn connector() -> io::Result<Disguising<SpawnedReqwestConnector>> {
+    runtime::handle().map(SpawnedReqwestConnector::new).map(Disguising)
 }
 
 pub(super) fn gcs(bucket: &str, properties: &Properties) -> io::Result<Access> {

@@ -7,6 +7,7 @@
 mod aws;
 mod bucket;
 mod clouds;
+mod keys;
 mod reader;
 mod runtime;
 mod upload;
@@ -23,7 +24,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use object_store::path::Path as Key;
 
-pub use self::aws::aws_credentials;
+pub(crate) use self::aws::aws_credentials;
 pub(super) use self::bucket::{Bucket, Buckets, Object, Version};
 pub(super) use self::reader::{Content, FileReader};
 use self::runtime::run;
@@ -34,7 +35,7 @@ use super::listing::on_disk;
 use super::{Error, Result};
 
 /// Settings that win over the environment, by the names that Iceberg gives them, such as `s3.endpoint`.
-pub type Properties = HashMap<String, String>;
+pub(crate) type Properties = HashMap<String, String>;
 
 /// How long a job that has failed or was stopped waits for a bucket to remove what it wrote.
 const PARTING: Duration = Duration::from_secs(5);
@@ -84,7 +85,7 @@ fn split_scheme(location: &Path) -> Option<(&str, &str)> {
 }
 
 /// Whether `location` starts with a scheme, known or not.
-pub fn is_url(location: impl AsRef<Path>) -> bool {
+pub(crate) fn is_url(location: impl AsRef<Path>) -> bool {
     split_scheme(location.as_ref()).is_some()
 }
 
@@ -122,11 +123,11 @@ pub(crate) fn absolute(location: &Path) -> io::Result<PathBuf> {
 
 /// The name of `url` within its bucket.
 fn key_of(url: &Path) -> io::Result<Key> {
-    Key::parse(Address::of(url)?.key).map_err(|cause| io::Error::new(io::ErrorKind::InvalidInput, cause))
+    keys::parse(Address::of(url)?.key)
 }
 
 /// All of a small file at a path or URL. It blocks.
-pub fn read(location: &str) -> Result<Bytes> {
+pub(crate) fn read(location: &str) -> Result<Bytes> {
     let path = Path::new(location);
     Storage::of(path, &Buckets::default()).and_then(|storage| storage.read(path)).map_err(Error::reading(path))
 }
