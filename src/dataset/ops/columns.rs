@@ -99,7 +99,10 @@ pub(super) fn aliased(columns: Vec<(String, df::Expr)>, advice: &str) -> Result<
 }
 
 /// Refuses names that a result's columns cannot have.
-pub(super) fn check_names<'a>(names: impl IntoIterator<Item = &'a String> + Clone, advice: &str) -> Result<()> {
+pub(in crate::dataset) fn check_names<'a>(
+    names: impl IntoIterator<Item = &'a String> + Clone,
+    advice: &str,
+) -> Result<()> {
     if let Some(name) = names.clone().into_iter().find(|name| is_hidden(name)) {
         return Err(Error::Invalid(format!("names that start with {HIDDEN} are reserved, so {name:?} cannot be used")));
     }

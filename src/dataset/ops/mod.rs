@@ -1,7 +1,7 @@
 //! The table operations. Each module has the builders of one family on `Dataset`, and their lowering on `Frame`.
 
 mod aggregate;
-mod columns;
+pub(super) mod columns;
 mod combine;
 pub(super) mod condition;
 mod describe;

@@ -9,7 +9,7 @@ use arrow::array::{ArrayRef, RecordBatch, new_null_array};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema};
 
-use crate::io::{HIDDEN, unpacked};
+use crate::io::unpacked;
 
 /// The columns that the answers so far have shown.
 #[derive(Default)]
@@ -58,15 +58,8 @@ impl Seen {
 }
 
 pub(super) fn check_names(fields: &Fields) -> Result<(), String> {
-    for (index, name) in fields.iter().map(|field| field.name()).enumerate() {
-        if name.starts_with(HIDDEN) {
-            return Err(format!("names that start with {HIDDEN} are reserved"));
-        }
-        if fields.find(name).is_some_and(|(first, _)| first < index) {
-            return Err(format!("it gave two columns named \"{name}\""));
-        }
-    }
-    Ok(())
+    let names = fields.iter().map(|field| field.name());
+    crate::dataset::ops::columns::check_names(names, "Give each a name of its own.").map_err(|error| error.to_string())
 }
 
 /// The answer's columns as `fields`. One that it lacks is null.
