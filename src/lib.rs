@@ -29,7 +29,7 @@ pub mod engine;
 mod error;
 pub mod io;
 mod pipeline;
-pub mod prompt;
+mod prompt;
 mod report;
 mod tasks;
 
@@ -45,9 +45,10 @@ pub use engine::{MaxErrors, StageStats};
 pub use error::{Error, Result};
 pub use forebay_models::{BackendKind, DeviceChoice, Download, Precision, Simd};
 pub use io::{
-    Artifact, ColumnType, Compression, CsvOptions, Format, IcebergField, IcebergTable, IcebergWrite, Shard, Source,
-    Store, WriteOptions,
+    Ancestor, Artifact, ColumnType, Compression, CsvOptions, Format, IcebergField, IcebergTable, IcebergWrite, Origin,
+    Shard, Source, Store, WriteOptions,
 };
 pub use pipeline::{Choice, Outcome, Pipeline, Python};
+pub use prompt::Error as PromptError;
 pub use report::{ClassScores, Report, ReportOptions};
 pub use tasks::{Batch, Classify, Embed, Generate, Loaded, Loading, Model, ModelOptions, pull, pull_with};

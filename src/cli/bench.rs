@@ -1,10 +1,9 @@
 //! `forebay bench`.
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use forebay::{Bench, BenchReport, BenchTask, Classify, Embed, Generate, Result, RunOptions};
+use forebay::{Bench, BenchReport, BenchTask, Classify, Embed, Generate, Result};
 
 use super::DONE_WITH_FAILED_ROWS;
 use super::generate::PromptFlags;
@@ -116,14 +115,9 @@ impl Arguments {
                 (BenchTask::Generate(prompt.task(model, flags.model.options())?), inputs, flags)
             }
         };
-        let (observer, cancel) = (Some(reporter.observer()), signals.watch()?);
-        let report =
-            Bench { task, inputs, rows: flags.rows }.run(&RunOptions { observer, cancel, ..Default::default() })?;
+        let report = Bench { task, inputs, rows: flags.rows }.run(&super::watched(reporter, signals)?)?;
         reporter.clear();
-        let json = || serde_json::to_string_pretty(&report).expect("a report is plain data");
-        if writeln!(io::stdout(), "{}", if flags.json { json() } else { table(&report) }).is_err() {
-            return Ok(ExitCode::FAILURE);
-        }
+        super::print::show(flags.json, &report, || table(&report))?;
         Ok(if report.job.failed_rows > 0 { DONE_WITH_FAILED_ROWS.into() } else { ExitCode::SUCCESS })
     }
 }

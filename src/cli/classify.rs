@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use forebay::{Classify, Dataset, Embed, Model, Result, Source};
+use forebay::{Classify, Dataset, Embed, Result};
 
 use super::job::JobFlags;
 use super::report::Reporter;
@@ -54,22 +54,18 @@ pub(super) struct Arguments {
 
 impl Arguments {
     pub(super) fn run(self, reporter: &Arc<Reporter>, signals: &Signals) -> Result<ExitCode> {
-        let (source, image_column) = match self.image_column {
-            Some(column) => (self.table.source(self.inputs), column),
-            None => (Source::Images { inputs: self.inputs }, Classify::default().image_column),
-        };
+        let source = self.table.photos_unless(self.image_column.is_some(), self.inputs);
         let usual = self
             .labels
             .map_or_else(Classify::default, |labels| Classify::zero_shot(labels.iter().map(|label| label.trim())));
         let task = Classify {
             model: self.model.unwrap_or(usual.model),
-            image_column,
+            image_column: self.image_column.unwrap_or(usual.image_column),
             top_k: self.top_k,
             labels: usual.labels,
             label_template: self.label_template,
             options: self.job.model_options(),
         };
-        let added = task.added_fields();
-        self.job.run(Dataset::read(source).classify(task), &added, reporter, signals)
+        self.job.run(source, Dataset::classify, task, reporter, signals)
     }
 }

@@ -1,6 +1,5 @@
 //! `forebay completions`.
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::CommandFactory;
@@ -28,8 +27,7 @@ impl Arguments {
         // clap_complete panics if it cannot write, as when the reader of a pipe has left.
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut Cli::command(), "forebay", &mut script);
-        let written = io::stdout().write_all(&script);
-        written.map_err(|cause| forebay::io::Error::Write { path: "standard output".into(), cause })?;
+        super::print::line(&String::from_utf8_lossy(&script))?;
         Ok(ExitCode::SUCCESS)
     }
 }

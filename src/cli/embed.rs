@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::ArgGroup;
-use forebay::{Dataset, Embed, Model, Result, Source};
+use forebay::{Dataset, Embed, Result};
 
 use super::job::JobFlags;
 use super::report::Reporter;
@@ -47,10 +47,8 @@ pub(super) struct Arguments {
 impl Arguments {
     pub(super) fn run(self, reporter: &Arc<Reporter>, signals: &Signals) -> Result<ExitCode> {
         let Self { inputs, model, image_column, text_column, job, table } = self;
-        let is_table = image_column.is_some() || text_column.is_some();
-        let source = if is_table { table.source(inputs) } else { Source::Images { inputs } };
+        let source = table.photos_unless(image_column.is_some() || text_column.is_some(), inputs);
         let task = Embed { model, image_column, text_column, options: job.model_options() };
-        let added = task.added_fields();
-        job.run(Dataset::read(source).embed(task), &added, reporter, signals)
+        job.run(source, Dataset::embed, task, reporter, signals)
     }
 }

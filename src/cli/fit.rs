@@ -1,6 +1,5 @@
 //! `forebay fit`.
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -57,18 +56,12 @@ impl Arguments {
             holdout,
             regularization,
         };
-        let options = RunOptions {
-            overwrite: self.overwrite,
-            spill_dir: self.spill_dir,
-            observer: Some(reporter.observer()),
-            cancel: signals.watch()?,
-            ..RunOptions::default()
-        };
+        let options =
+            RunOptions { overwrite: self.overwrite, spill_dir: self.spill_dir, ..super::watched(reporter, signals)? };
         let report = dataset.fit(&fit, &self.output, &options)?;
         reporter.clear();
-        let json = || serde_json::to_string_pretty(&report).expect("a report is plain data");
-        let text = if self.json { json() } else { summary(&report, &self.output) };
-        Ok(if writeln!(io::stdout(), "{text}").is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        super::print::show(self.json, &report, || summary(&report, &self.output))?;
+        Ok(ExitCode::SUCCESS)
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use clap::ArgGroup;
 use clap::builder::NonEmptyStringValueParser;
-use forebay::{Dataset, Generate, Model, ModelOptions, Result};
+use forebay::{Dataset, Generate, ModelOptions, Result};
 
 use super::job::JobFlags;
 use super::report::Reporter;
@@ -121,7 +121,6 @@ impl PromptFlags {
 impl Arguments {
     pub(super) fn run(self, reporter: &Arc<Reporter>, signals: &Signals) -> Result<ExitCode> {
         let task = self.prompt.task(self.model, self.job.model_options())?;
-        let added = task.added_fields();
-        self.job.run(Dataset::read(self.table.source(self.inputs)).generate(task), &added, reporter, signals)
+        self.job.run(self.table.source(self.inputs), Dataset::generate, task, reporter, signals)
     }
 }

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use forebay::arrow::datatypes::Fields;
-use forebay::{BackendKind, Dataset, DeviceChoice, MaxErrors, ModelOptions, Result, RunOptions, Simd, Stats};
+use forebay::{
+    BackendKind, Dataset, DeviceChoice, MaxErrors, Model, ModelOptions, Result, RunOptions, Simd, Source, Stats,
+};
 
 use super::DONE_WITH_FAILED_ROWS;
 use super::report::Reporter;
@@ -109,14 +110,17 @@ impl JobFlags {
         ModelOptions { prefix: self.prefix.clone().unwrap_or_default(), ..self.run.engine.model_options() }
     }
 
-    /// Runs `dataset`, whose last step is a model that adds the columns `added`.
-    pub(super) fn run(
+    /// Runs `task` on the rows of `source`. `step` is the method of a dataset that adds it.
+    pub(super) fn run<T: Model>(
         self,
-        mut dataset: Dataset,
-        added: &Fields,
+        source: Source,
+        step: fn(Dataset, T) -> Dataset,
+        task: T,
         reporter: &Arc<Reporter>,
         signals: &Signals,
     ) -> Result<ExitCode> {
+        let added = task.added_fields();
+        let mut dataset = step(Dataset::read(source), task);
         if let Some(condition) = self.condition {
             dataset = dataset.filter(condition);
         }
@@ -144,10 +148,7 @@ impl EngineFlags {
             spill_dir: self.spill_dir.clone(),
             journal: self.journal.clone(),
             stats: self.stats.clone(),
-            stages_in_turn: false,
-            cluster: None,
-            observer: Some(reporter.observer()),
-            cancel: signals.watch()?,
+            ..super::watched(reporter, signals)?
         })
     }
 }

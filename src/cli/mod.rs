@@ -11,6 +11,7 @@ mod fit;
 mod generate;
 mod job;
 mod page;
+mod print;
 mod pull;
 mod report;
 mod run;
@@ -27,7 +28,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::{Parser, Subcommand};
-use forebay::{Error, Result};
+use forebay::{Error, Result, RunOptions};
 
 pub use self::report::Reporter;
 use self::signals::Signals;
@@ -70,6 +71,11 @@ enum Command {
     Pull(pull::Arguments),
     Bench(bench::Arguments),
     Completions(completions::Arguments),
+}
+
+/// The options of a run that shows its progress, and that a signal stops.
+fn watched(reporter: &Arc<Reporter>, signals: &Signals) -> Result<RunOptions> {
+    Ok(RunOptions { observer: Some(reporter.observer()), cancel: signals.watch()?, ..RunOptions::default() })
 }
 
 /// Runs the `forebay` command. The first argument is the program's name.

@@ -1,6 +1,5 @@
 //! `forebay report`.
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -63,17 +62,10 @@ impl Arguments {
         if let Some(condition) = self.condition {
             dataset = dataset.filter(condition);
         }
-        let options = RunOptions {
-            overwrite: self.overwrite,
-            observer: Some(reporter.observer()),
-            cancel: signals.watch()?,
-            ..RunOptions::default()
-        };
+        let options = RunOptions { overwrite: self.overwrite, ..super::watched(reporter, signals)? };
         let report = dataset.write_report(&self.output, &what, &options)?;
         reporter.clear();
-        let json = || serde_json::to_string_pretty(&report).expect("a report is plain data");
-        // The page is saved whether or not anyone reads this.
-        let _ = writeln!(io::stdout(), "{}", if self.json { json() } else { summary(&report, &self.output) });
+        super::print::show(self.json, &report, || summary(&report, &self.output))?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -1,6 +1,5 @@
 //! `forebay pull`.
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 use forebay::{Progress, Result};
@@ -23,8 +22,7 @@ impl Arguments {
     pub(super) fn run(self, reporter: &Reporter) -> Result<ExitCode> {
         let folder = forebay::pull(&self.model, &|download| reporter.show(Progress::Downloading(&download)))?;
         reporter.clear();
-        // The model is in the cache whether or not anyone reads this.
-        let _ = writeln!(io::stdout(), "{}", folder.display());
+        super::print::line(&folder.to_string_lossy())?;
         Ok(ExitCode::SUCCESS)
     }
 }

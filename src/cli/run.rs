@@ -8,7 +8,7 @@ use forebay::{Choice, Outcome, Pipeline, Result, RunOptions};
 
 use super::report::Reporter;
 use super::signals::Signals;
-use super::store::{grid, rows, show};
+use super::store::{grid, rows};
 use super::{DONE_WITH_FAILED_ROWS, values};
 
 /// Run the steps of a pipeline that are not up to date
@@ -57,18 +57,11 @@ fn param(text: &str) -> Result<(String, String), &'static str> {
 impl Arguments {
     pub(super) fn run(self, reporter: &Arc<Reporter>, signals: &Signals) -> Result<ExitCode> {
         let Self { steps, force, dry_run, memory_limit, spill_dir, journal, .. } = self;
-        let options = RunOptions {
-            memory_limit,
-            spill_dir,
-            journal,
-            observer: Some(reporter.observer()),
-            cancel: signals.watch()?,
-            ..RunOptions::default()
-        };
+        let options = RunOptions { memory_limit, spill_dir, journal, ..super::watched(reporter, signals)? };
         let pipeline = Pipeline::read(&self.file, &self.params, &options.cancel)?;
         let outcomes = pipeline.run(&Choice { steps, force, dry_run }, &options)?;
         reporter.clear();
-        show(self.json, &outcomes, || summary(&outcomes));
+        super::print::show(self.json, &outcomes, || summary(&outcomes))?;
         let has_failed_rows =
             outcomes.iter().flat_map(|outcome| &outcome.artifacts).any(|it| it.origin.failed_rows > 0);
         Ok(if has_failed_rows { DONE_WITH_FAILED_ROWS.into() } else { ExitCode::SUCCESS })

@@ -89,12 +89,7 @@ impl Arguments {
             model: self.embeddings.model,
             options: ModelOptions { prefix, ..self.running.options() },
         };
-        let options = RunOptions {
-            overwrite: self.overwrite,
-            observer: Some(reporter.observer()),
-            cancel: signals.watch()?,
-            ..RunOptions::default()
-        };
+        let options = RunOptions { overwrite: self.overwrite, ..super::watched(reporter, signals)? };
         let mut nearest = dataset.search(&search, &options)?;
         if !self.select.is_empty() {
             nearest = nearest.select(self.select.iter().chain((!self.select.contains(&score)).then_some(&score)));

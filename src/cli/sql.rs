@@ -1,6 +1,5 @@
 //! `forebay sql`.
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -56,8 +55,7 @@ impl Arguments {
         }
         let plan = dataset.explain(&self.run.engine.options(reporter, signals)?)?;
         reporter.clear();
-        // The plan is all there is to say, so a reader that left has missed nothing.
-        let _ = writeln!(io::stdout(), "{}", plan.trim_end());
+        super::print::line(&plan)?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -1,14 +1,12 @@
 //! `forebay store`, and how artifacts are put in words.
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 use forebay::{Artifact, Result, Store};
 use indicatif::HumanCount;
-use serde::Serialize;
 use serde_json::json;
 
-use super::report::printable;
+use super::print::show;
 
 /// List the artifacts in the store, or show one and its lineage
 #[derive(clap::Args)]
@@ -50,7 +48,7 @@ impl Arguments {
             Command::List { project } => {
                 let artifacts = store.list(project.as_deref())?;
                 let none = format!("No artifacts in {}.", store.root().display());
-                show(self.json, &artifacts, || if artifacts.is_empty() { none } else { listing(&artifacts) });
+                show(self.json, &artifacts, || if artifacts.is_empty() { none } else { listing(&artifacts) })?;
             }
             Command::Show { name } => {
                 let artifact = store.find(&name)?;
@@ -69,7 +67,7 @@ impl Arguments {
                     parts.fold(facts(&artifact), |all, (title, text)| {
                         format!("{all}\n\n{title}\n  {}", text.replace('\n', "\n  "))
                     })
-                });
+                })?;
             }
         }
         Ok(ExitCode::SUCCESS)
@@ -113,11 +111,4 @@ pub(super) fn grid(lines: impl IntoIterator<Item = Vec<String>>) -> String {
         column.set_padding((0, 2));
     }
     if table.is_empty() { String::new() } else { table.trim_fmt() }
-}
-
-/// Prints `value` as JSON, or else its `text`.
-pub(super) fn show(as_json: bool, value: &impl Serialize, text: impl FnOnce() -> String) {
-    let text = if as_json { format!("{:#}", json!(value)) } else { printable(&text()) };
-    // The work is done whether or not anyone reads this.
-    let _ = writeln!(io::stdout(), "{text}");
 }

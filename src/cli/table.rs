@@ -61,6 +61,11 @@ impl TableFlags {
         Source::Table { inputs, format, csv }
     }
 
+    /// Photos, unless a column of a table was named.
+    pub(super) fn photos_unless(self, is_table: bool, inputs: Vec<String>) -> Source {
+        if is_table { self.source(inputs) } else { Source::Images { inputs } }
+    }
+
     pub(super) fn options(self) -> (Option<Format>, CsvOptions) {
         let either = |yes: bool, no: bool| (yes || no).then_some(yes);
         let csv = CsvOptions {

@@ -30,7 +30,7 @@ impl Dataset {
         let draft = Draft::begin(&store, slice::from_ref(address))?;
         let plan = Plan::new(self, options)?;
         let origin = origin.map_or_else(|| origin_of(&plan), Ok)?;
-        let output = Output::prepare_with(&draft.path(0), how, false, &|_| false)?;
+        let output = Output::prepare(&draft.path(0), how, false, &|_| false)?;
         let (meters, mut published) = (plan.meters.clone(), Vec::new());
         let commit = |writer: Writer| {
             writer.commit()?;

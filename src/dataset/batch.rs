@@ -38,7 +38,7 @@ impl Batch {
         let plan = Plan::ending(&lines.infer(requests), options, Wants::default(), |frame| {
             frame.visible()?.through(ResultLines)
         })?;
-        let output = Output::prepare_with(target, &how, options.overwrite, &|path| plan.reads(path))?;
+        let output = Output::prepare(target, &how, options.overwrite, &|path| plan.reads(path))?;
         Job::start(plan, output.path(), options)?.write(output)
     }
 }

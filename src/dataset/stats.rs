@@ -41,6 +41,9 @@ pub struct Stats {
     pub peak_memory_bytes: Option<usize>,
     /// The stages, in the order that rows pass them.
     pub stages: Vec<StageStats>,
+    /// Whether the rows were added to a table, so that another run would add them again.
+    #[serde(skip)]
+    pub appended: bool,
 }
 
 impl Stats {

@@ -52,7 +52,7 @@ impl Dataset {
             options.tell(Progress::Note(&note));
             return Stats::of_nothing(options, |path| plan.reads(path));
         }
-        let mut output = Output::prepare_with(target, how, options.overwrite, &|path| plan.reads(path))?;
+        let mut output = Output::prepare(target, how, options.overwrite, &|path| plan.reads(path))?;
         output.record(share);
         output.expect_partitions(plan.partitions.unwrap_or(0));
         Job::start(plan, output.path(), options)?.write(output)

@@ -7,7 +7,7 @@
 //! ```
 //!
 //! Everything that can be wrong with an input's layout or types, or with an output's name, is found by
-//! [`Source::open`] and [`Output::prepare`], before any work. Memory does not grow with the number of rows or files.
+//! `Source::open` and `Output::prepare`, before any work. Memory does not grow with the number of rows or files.
 
 pub(crate) mod artifacts;
 mod cells;
@@ -34,7 +34,7 @@ mod shard;
 mod sharded;
 mod source;
 mod stamp;
-pub mod store;
+pub(crate) mod store;
 mod table;
 #[cfg(test)]
 pub(crate) mod testing;
@@ -48,26 +48,26 @@ pub use error::{Error, Result};
 pub use format::Format;
 pub(crate) use images::are_photos;
 pub use options::{ColumnType, CsvOptions};
-pub(crate) use output::CellText;
-pub use output::{Compression, Output, OutputFile, WriteOptions, Writer};
+pub(crate) use output::{CellText, Output, OutputFile, Writer, sync_folder};
+pub use output::{Compression, WriteOptions, printable};
 pub(crate) use parallel::{try_map_in_order, workers};
 pub use sharded::Shard;
 pub(crate) use sharded::Share;
-pub(crate) use source::Depth;
-pub use source::{Scan, Source};
+pub use source::Source;
+pub(crate) use source::{Depth, Scan};
 pub(crate) use stamp::stamp;
 pub(crate) use unpack::unpacked;
 
 /// The names of columns that forebay adds for its own use start with this.
-pub const HIDDEN: &str = "__forebay_";
+pub(crate) const HIDDEN: &str = "__forebay_";
 
 /// A hidden `UInt64` column: a hash of the file's name within the input and of the row's position in that file.
 /// It is the same on a rerun and after the input folder has moved.
-pub const KEY: &str = "__forebay_key";
+pub(crate) const KEY: &str = "__forebay_key";
 
 /// A hidden `UInt64` column: the number of the row's partition, which never decreases from one row to the next.
 /// Table files give one partition each. Where the column is absent, there is one partition.
-pub const PARTITION: &str = "__forebay_partition";
+pub(crate) const PARTITION: &str = "__forebay_partition";
 
 /// The column of a [`Source::Lines`].
 pub(crate) const LINE: &str = "line";

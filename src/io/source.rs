@@ -16,7 +16,7 @@ use super::images::{self, Photos};
 use super::listing::{Listing, has_wildcards, real};
 use super::provider::Provider;
 use super::prune::Pruning;
-use super::table::{Table, Tables};
+use super::table::{Table, Tables, flatten};
 use super::{CsvOptions, Error, Format, KEY, PARTITION, Result, WriteOptions, output, shard, store};
 
 /// The most rows in a batch, where a reader can choose.
@@ -54,7 +54,7 @@ pub enum Source {
 
 impl Source {
     /// Lists the files, checks them and settles the schema. It blocks, and reads text formats to their end.
-    pub fn open(&self) -> Result<Scan> {
+    pub(crate) fn open(&self) -> Result<Scan> {
         self.look(Depth::Whole)
     }
 
@@ -126,7 +126,7 @@ impl Source {
 
 /// An input that has been checked, and can be read any number of times.
 #[derive(Clone, Debug)]
-pub struct Scan(Arc<Opened>, Portion);
+pub(crate) struct Scan(Arc<Opened>, Portion);
 
 #[derive(Clone, Debug, PartialEq)]
 enum Portion {
@@ -163,7 +163,7 @@ pub(crate) enum Depth {
 
 impl Scan {
     /// The input's columns, then [`KEY`].
-    pub fn schema(&self) -> SchemaRef {
+    pub(crate) fn schema(&self) -> SchemaRef {
         Arc::clone(&self.0.schema)
     }
 
@@ -174,7 +174,7 @@ impl Scan {
     }
 
     /// The number of rows, if it is known without reading them.
-    pub fn rows(&self) -> Option<u64> {
+    pub(crate) fn rows(&self) -> Option<u64> {
         self.range().map(|rows| rows.end - rows.start)
     }
 
@@ -194,7 +194,7 @@ impl Scan {
     }
 
     /// One of `count` even runs of consecutive rows, with the keys and types that they have in the whole.
-    pub fn shard(&self, index: usize, count: usize) -> Result<Self> {
+    pub(crate) fn shard(&self, index: usize, count: usize) -> Result<Self> {
         match self.range() {
             Some(rows) if index < count => {
                 Ok(Self(Arc::clone(&self.0), Portion::Rows(shard::bounds(&rows, index, count))))
@@ -225,7 +225,7 @@ impl Scan {
     }
 
     /// The number of files that are read.
-    pub fn files(&self) -> u64 {
+    pub(crate) fn files(&self) -> u64 {
         self.0.listing.count
     }
 
@@ -235,29 +235,29 @@ impl Scan {
     }
 
     /// How many files were passed over because they are hidden or of another kind.
-    pub fn skipped_files(&self) -> u64 {
+    pub(crate) fn skipped_files(&self) -> u64 {
         self.0.listing.skipped
     }
 
     /// What the user should know about how the input was read, such as a title that was passed over.
-    pub fn notes(&self) -> &[String] {
+    pub(crate) fn notes(&self) -> &[String] {
         self.0.table.as_ref().map_or(&[], |table| &table.survey.notes)
     }
 
     /// Whether `path` is one of the input's files, or a folder that holds one.
-    pub fn reads(&self, path: &Path) -> bool {
+    pub(crate) fn reads(&self, path: &Path) -> bool {
         // Spares a look at each of a million photos when the output is an ordinary table.
         let cannot_be = self.0.table.is_none() && path.is_file() && !path.is_symlink() && !images::is_photo(path);
         !cannot_be && self.0.listing.touches(path)
     }
 
     /// The input for DataFusion: one partition in input order, in batches of about `batch_bytes`.
-    pub fn table(&self, batch_bytes: usize) -> Arc<dyn TableProvider> {
+    pub(crate) fn table(&self, batch_bytes: usize) -> Arc<dyn TableProvider> {
         Arc::new(Provider { scan: self.clone(), batch_bytes })
     }
 
     /// Every row in input order, in batches of about `batch_bytes`. It blocks.
-    pub fn batches(&self, batch_bytes: usize) -> impl Iterator<Item = Result<RecordBatch>> + use<> {
+    pub(crate) fn batches(&self, batch_bytes: usize) -> impl Iterator<Item = Result<RecordBatch>> + use<> {
         self.read(self.schema(), batch_bytes, &Pruning::default())
     }
 
@@ -278,6 +278,13 @@ impl Scan {
             None => images::batches(listing, schema, batch_bytes),
         };
         match self.1.clone() {
+            Portion::All
+                if let Some(checked) =
+                    self.0.table.as_ref().and_then(|it| it.check_sample(&self.0.listing, pruning)) =>
+            {
+                self.0.reads.finished.fetch_add(usize::from(checked.is_ok()), SeqCst);
+                Box::new(flatten(checked.map(|()| read(&self.0.listing, pruning))))
+            }
             Portion::All => {
                 let opened = Arc::clone(&self.0);
                 let end = std::iter::once_with(move || opened.reads.finished.fetch_add(1, SeqCst)).filter_map(|_| None);

@@ -37,7 +37,8 @@ impl Folder {
     /// Writes a table in the format of the name's extension.
     pub(crate) fn save(&self, name: &str, rows: &RecordBatch) -> String {
         let path = self.path(name);
-        let mut writer = Output::prepare(&path, true, &|_| false).unwrap().writer(rows.schema()).unwrap();
+        let mut writer =
+            Output::prepare(&path, &Default::default(), true, &|_| false).unwrap().writer(rows.schema()).unwrap();
         writer.write(rows).unwrap();
         writer.commit().unwrap();
         path

@@ -29,7 +29,7 @@ pub struct Error(String);
 
 /// A prompt whose braces have been checked.
 #[derive(Clone, Debug)]
-pub struct Template {
+pub(crate) struct Template {
     parts: Vec<Part<String>>,
 }
 
@@ -41,7 +41,7 @@ enum Part<F> {
 
 impl Template {
     /// Splits `text` into plain text and fields.
-    pub fn parse(text: &str) -> Result<Self, Error> {
+    pub(crate) fn parse(text: &str) -> Result<Self, Error> {
         let (mut parts, mut plain, mut rest) = (Vec::new(), String::new(), text);
         while let Some(brace) = rest.find(['{', '}']) {
             plain.push_str(&rest[..brace]);
@@ -71,7 +71,7 @@ impl Template {
     }
 
     /// Finds each field's column, and checks that its format suits the column's type.
-    pub fn bind(&self, schema: &Schema) -> Result<Bound, Error> {
+    pub(crate) fn bind(&self, schema: &Schema) -> Result<Bound, Error> {
         let visible: Vec<&Field> =
             schema.fields().iter().map(AsRef::as_ref).filter(|field| !field.name().starts_with(HIDDEN)).collect();
         let (mut parts, mut columns) = (Vec::new(), Vec::new());
@@ -117,19 +117,19 @@ fn find_column<'a>(written: &'a str, columns: &[&'a Field]) -> Result<(&'a Field
 
 /// A template that fits a schema.
 #[derive(Clone, Debug)]
-pub struct Bound {
+pub(crate) struct Bound {
     parts: Vec<Part<(String, Style)>>,
     columns: Vec<String>,
 }
 
 impl Bound {
     /// The columns that the template uses, each once.
-    pub fn columns(&self) -> &[String] {
+    pub(crate) fn columns(&self) -> &[String] {
         &self.columns
     }
 
     /// The prompt for one row. `batch` must have the [`columns`](Self::columns), with the types they were bound with.
-    pub fn render(&self, batch: &RecordBatch, row: usize) -> Result<Rendered, Error> {
+    pub(crate) fn render(&self, batch: &RecordBatch, row: usize) -> Result<Rendered, Error> {
         let mut rendered = Rendered { text: String::new(), cells: Vec::new() };
         for part in &self.parts {
             match part {
@@ -150,7 +150,7 @@ impl Bound {
 
 /// One row's prompt.
 #[derive(Clone, Debug)]
-pub struct Rendered {
+pub(crate) struct Rendered {
     text: String,
     /// The stretches of `text` that came from cells.
     cells: Vec<Range<usize>>,
@@ -158,12 +158,12 @@ pub struct Rendered {
 
 impl Rendered {
     /// The whole prompt.
-    pub fn text(&self) -> &str {
+    pub(crate) fn text(&self) -> &str {
         &self.text
     }
 
     /// The prompt in stretches, by whether the template or a cell wrote them. None is empty.
-    pub fn pieces(&self) -> Vec<Piece<'_>> {
+    pub(crate) fn pieces(&self) -> Vec<Piece<'_>> {
         let (mut pieces, mut end) = (Vec::new(), 0);
         for cell in &self.cells {
             pieces.extend([Piece::Template(&self.text[end..cell.start]), Piece::Cell(&self.text[cell.clone()])]);

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use forebay::io::printable;
 use forebay::{Error, Observer, Progress, Stats};
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -131,10 +132,6 @@ fn bar(line: &Line) -> ProgressBar {
 }
 
 /// Messages quote file names and cells, whose control characters must not reach the terminal.
-pub(super) fn printable(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() && c != '\n' { char::REPLACEMENT_CHARACTER } else { c }).collect()
-}
-
 fn say(message: &str) {
     let text = printable(message) + "\n";
     // A job does not fail because its log has been closed.

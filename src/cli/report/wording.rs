@@ -88,7 +88,10 @@ pub(super) fn summary(stats: &Stats, output: Option<&str>) -> String {
     if let Some(reason) = &stats.first_failure {
         let flag = if output.is_some() { " with --overwrite" } else { "" };
         lines.push(format!("{} failed, starting with {reason}", count(stats.failed_rows, "row")));
-        lines.push(format!("The error column has each reason. The same command{flag} retries only those rows."));
+        lines.push(match stats.appended {
+            true => "The error column has each reason. The same command would append every row again.".into(),
+            false => format!("The error column has each reason. The same command{flag} retries only those rows."),
+        });
     }
     lines.extend(output.map(|output| format!("Wrote {} to {output}.", count(stats.written_rows, "row"))));
     lines.join("\n")

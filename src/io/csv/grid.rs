@@ -30,7 +30,9 @@ impl Grid {
             end - line_break == ending.len()
                 && bytes[line_break] == ending[0]
                 && bytes[end - 1] == b'\n'
-                && bytes[row[0] as usize..line_break].iter().any(|&byte| byte != delimiter && byte != b' ')
+                && bytes[row[0] as usize..line_break]
+                    .iter()
+                    .any(|&byte| byte != delimiter && byte != b' ' && byte != b'"')
         };
         // If the endings account for every CR and LF, delimiters are all that lies between the cells.
         let fits = (grid.starts.len() - 1).is_multiple_of(grid.stride)

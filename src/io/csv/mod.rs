@@ -25,7 +25,7 @@ use indexmap::IndexMap;
 use self::layout::Layout;
 use self::read::{Conversion, CsvReader};
 use self::rows::Rows;
-pub(super) use self::write::CsvEncoder;
+pub(super) use self::write::{header, spell};
 use super::cells::{Evidence, Mark, Rules, settle_marks};
 use super::chunks::{CHUNK_BYTES, Chunk, TextFile};
 use super::listing::{InputFile, Listing};

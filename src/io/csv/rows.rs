@@ -146,6 +146,9 @@ fn split_each_row(Chunk { bytes, origin }: &mut Chunk, layout: &Layout) -> Resul
         }
         if row.iter().all(|cell| cell.is_absent(bytes)) {
             cells.truncate(first);
+        } else if width == 1 && row.len() == 1 && row[0].range().is_empty() {
+            // Writers spell a null as `""` where its line would be blank.
+            cells[first] = Span::default();
         } else if row.len() != width {
             let ends_file = !matches!(bytes[next - 1], b'\n' | b'\r');
             check_ragged(row, bytes, layout, ends_file).map_err(|reason| origin.error_after(&bytes[..at], reason))?;

@@ -1,89 +1,90 @@
-//! Writes CSV that reads back exactly: UTF-8, commas, LF and a header.
+//! Spells rows as CSV that reads back exactly: UTF-8, commas, LF and a header.
 //!
 //! A null is an empty cell and empty text is `""`. A cell is never altered, even one that a spreadsheet would take
 //! for a formula.
 
-use std::io::{self, Write};
-use std::sync::Arc;
+use std::io;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, Schema};
 
-use crate::io::output::{CellText, Encoder};
+use crate::io::output::{CellText, Quick, Texts, holds};
 
-const FLUSH_BYTES: usize = 256 << 10;
-
-pub(in crate::io) struct CsvEncoder<W> {
-    sink: W,
-    /// Holds the header until there is a row or the end, so a job that fails at once prints nothing.
-    buffer: Vec<u8>,
+pub(in crate::io) fn header(schema: &Schema) -> Vec<u8> {
+    let mut line = Vec::new();
+    for field in schema.fields() {
+        append_text(field.name().as_bytes(), true, &mut line);
+        line.push(b',');
+    }
+    line.pop();
+    line.push(b'\n');
+    line
 }
 
-impl<W: Write> CsvEncoder<W> {
-    pub(in crate::io) fn new(sink: W, schema: &SchemaRef) -> io::Result<Self> {
-        CellText::of_columns(&RecordBatch::new_empty(Arc::clone(schema)))?;
-        let mut buffer = Vec::new();
-        for field in schema.fields() {
-            let start = buffer.len();
-            buffer.extend_from_slice(field.name().as_bytes());
-            quote_if_needed(&mut buffer, start);
-            buffer.push(b',');
-        }
-        buffer.pop();
-        buffer.push(b'\n');
-        Ok(Self { sink, buffer })
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.sink.write_all(&self.buffer)?;
-        self.buffer.clear();
-        self.sink.flush()
-    }
+/// How a column's cells come to be quoted.
+#[derive(Clone, Copy)]
+enum Style<'a> {
+    /// With whether any of it may have a special character.
+    Text(Texts<'a>, bool),
+    Never,
+    IfNeeded,
 }
 
-impl<W: Write + Send> Encoder for CsvEncoder<W> {
-    fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
-        let mut columns = CellText::of_columns(batch)?;
-        for row in 0..batch.num_rows() {
-            // A row of bare commas would be read as a blank line, and lost.
-            if columns.iter().all(|column| column.is_null(row)) {
-                self.buffer.extend_from_slice(b"\"\"");
-            }
-            for column in &mut columns {
-                if !column.is_null(row) {
-                    let start = self.buffer.len();
-                    column.append(row, &mut self.buffer)?;
-                    quote_if_needed(&mut self.buffer, start);
+pub(in crate::io) fn spell(batch: &RecordBatch, out: &mut Vec<u8>) -> io::Result<()> {
+    let styles = batch.columns().iter().map(|array| match Texts::of(array) {
+        Some(texts) => Style::Text(texts, texts.may_hold(is_special)),
+        None if Quick::of(array).is_some() => Style::Never,
+        None => Style::IfNeeded,
+    });
+    let mut columns = Vec::from_iter(CellText::of_columns(batch)?.into_iter().zip(styles));
+    // A row of bare commas would be read as a blank line, and lost. So it gets a `""`, if possible in a column
+    // where that cannot be empty text.
+    let is_typed = |kind: &DataType| kind.is_primitive() || *kind == DataType::Boolean;
+    let marked = batch.columns().iter().position(|array| is_typed(array.data_type())).unwrap_or(0);
+    let mut cell = Vec::new();
+    for row in 0..batch.num_rows() {
+        let start = out.len();
+        for (column, style) in &mut columns {
+            match *style {
+                _ if column.is_null(row) => {}
+                Style::Text(texts, may_be_special) => append_text(texts.value(row).as_bytes(), may_be_special, out),
+                Style::Never => column.append(row, out)?,
+                Style::IfNeeded => {
+                    cell.clear();
+                    column.append(row, &mut cell)?;
+                    append_text(&cell, true, out);
                 }
-                self.buffer.push(b',');
             }
-            self.buffer.pop();
-            self.buffer.push(b'\n');
-            if self.buffer.len() >= FLUSH_BYTES {
-                self.flush()?;
-            }
+            out.push(b',');
         }
-        self.flush()
+        if out.len() - start == columns.len() {
+            out.splice(start + marked..start + marked, *b"\"\"");
+        }
+        out.pop();
+        out.push(b'\n');
     }
-
-    fn finish(&mut self) -> io::Result<()> {
-        self.flush()
-    }
+    Ok(())
 }
 
-/// Quotes the cell that runs from `start` to the end of `buffer`, if a reader could split it, trim it or miss it.
-fn quote_if_needed(buffer: &mut Vec<u8>, start: usize) {
-    let cell = &buffer[start..];
-    let special = |byte: &u8| matches!(byte, b',' | b'"' | b'\r' | b'\n' | b';' | b'\t' | b'|');
-    if matches!(cell, [] | [b' ', ..] | [.., b' ']) || cell.iter().fold(false, |found, byte| found | special(byte)) {
-        let cell = buffer.split_off(start);
-        buffer.push(b'"');
-        for piece in cell.split_inclusive(|&byte| byte == b'"') {
-            buffer.extend_from_slice(piece);
-            if piece.ends_with(b"\"") {
-                buffer.push(b'"');
-            }
-        }
-        buffer.push(b'"');
+#[inline]
+fn is_special(byte: u8) -> bool {
+    b",\"\r\n;\t|".iter().fold(false, |found, &special| found | (byte == special))
+}
+
+/// Quotes the text if a reader could split it, trim it or miss it.
+#[inline]
+fn append_text(text: &[u8], may_be_special: bool, out: &mut Vec<u8>) {
+    let needs_quotes = matches!(text, [] | [b' ', ..] | [.., b' ']) || (may_be_special && holds(text, is_special));
+    if !needs_quotes {
+        return out.extend_from_slice(text);
     }
+    out.push(b'"');
+    let mut copied = 0;
+    // Each quote ends one stretch and starts the next, and so is doubled.
+    for quote in memchr::memchr_iter(b'"', text) {
+        out.extend_from_slice(&text[copied..=quote]);
+        copied = quote;
+    }
+    out.extend_from_slice(&text[copied..]);
+    out.push(b'"');
 }

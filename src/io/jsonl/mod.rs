@@ -3,27 +3,27 @@
 //! As with CSV, a survey of every line settles the types before a second pass converts them, and both parse chunks in
 //! parallel. The columns are the keys of all the rows. JSON has no dates, so strings are dates if they all read as one.
 
+mod flat;
 mod shape;
 #[cfg(test)]
 mod tests;
 mod whole;
+mod write;
 
 use std::collections::HashMap;
-use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, cast::AsArray};
+use arrow::array::{ArrayRef, AsArray, NullArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use arrow::json::writer::LineDelimited;
-use arrow::json::{ReaderBuilder, WriterBuilder};
+use arrow::json::ReaderBuilder;
 
+use self::flat::Flat;
 use self::shape::Shape;
-pub(super) use self::whole::{LineEncoder, survey_lines};
+pub(super) use self::whole::{spell_encoded, survey_lines};
+pub(super) use self::write::spell;
 use super::cells::{CHANGED, Mark, Reading, Rules, TextReason};
 use super::chunks::{CHUNK_BYTES, Chunk, Origin, TextFile, chunk_bytes, line_end};
-use super::ipc::system_cause;
 use super::listing::Listing;
-use super::output::{CellText, Encoder};
 use super::parallel::map_in_order;
 use super::table::{Piece, Pieces, Reader, Survey, batch, each_file, with_given_type};
 use super::{ColumnType, CsvOptions, Error, Result};
@@ -35,7 +35,7 @@ fn chunks(listing: &Listing, rules: Arc<Rules>, size: usize) -> impl Iterator<It
 /// The chunk's text, with `null` for each bare `NaN`, which is how Python's `json` writes a missing number.
 fn text_of(chunk: Chunk) -> Result<(String, Origin)> {
     let (text, origin) = chunk.into_text()?;
-    if !text.contains("NaN") {
+    if memchr::memmem::find(text.as_bytes(), b"NaN").is_none() {
         return Ok((text, origin));
     }
     let (mut mended, mut copied, mut in_string, mut escaped) = (String::new(), 0, false, false);
@@ -94,7 +94,13 @@ pub(super) fn survey(listing: &Listing, options: &CsvOptions) -> Result<(Survey,
         let rules = Arc::clone(&rules);
         move |chunk| -> Result<_> {
             let ((text, origin), mut shape) = (text_of(chunk?)?, Shape::Null);
-            let rows = examine(&text, &origin, &mut shape, &rules)?;
+            let rows = match Flat::split(&text).and_then(|flat| Some((flat.shape(&origin, &rules)?, flat.len()))) {
+                Some((found, rows)) => {
+                    shape = found;
+                    rows as u64
+                }
+                None => examine(&text, &origin, &mut shape, &rules)?,
+            };
             Ok((text, origin, shape, rows))
         }
     });
@@ -139,11 +145,13 @@ pub(super) fn survey(listing: &Listing, options: &CsvOptions) -> Result<(Survey,
 #[derive(Debug)]
 struct JsonReader(Arc<Conversion>);
 
+/// A column as JSON holds it, and how to read its strings if they are dates.
+type Decoded = (Field, Option<Reading>);
+
 #[derive(Debug)]
 struct Conversion {
     rules: Arc<Rules>,
-    /// Each column as JSON holds it, and how to read its strings if they are dates.
-    decoded: HashMap<String, (Field, Option<Reading>)>,
+    decoded: HashMap<String, Decoded>,
     has_empty_object: bool,
 }
 
@@ -158,55 +166,49 @@ impl Reader for JsonReader {
 impl Conversion {
     fn convert(&self, chunk: Chunk, wanted: &Schema) -> Result<Piece> {
         let (text, origin) = text_of(chunk)?;
-        let changed = || Error::invalid(&origin.file.path, CHANGED);
         let columns: Vec<_> = wanted.fields().iter().filter_map(|field| self.decoded.get(field.name())).collect();
-        let schema = Arc::new(Schema::new(columns.iter().map(|(field, _)| field.clone()).collect::<Vec<_>>()));
-        let rows = lines(&text).count();
-        if rows == 0 || columns.is_empty() {
-            return Ok((origin.file, batch(&Arc::new(Schema::empty()), Vec::new(), rows)));
-        }
+        let flat = Flat::split(&text).and_then(|flat| Some((self.arrays_of_flat(&flat, &columns)?, flat.len())));
+        let (arrays, rows) = match flat {
+            Some(flat) => flat,
+            None => self.arrays_of_any(&text, &columns).map_err(|reason| Error::invalid(&origin.file.path, reason))?,
+        };
+        let fields = columns.iter().zip(&arrays);
+        let fields = fields.map(|((field, _), array)| Field::new(field.name(), array.data_type().clone(), true));
+        Ok((origin.file, batch(&Arc::new(Schema::new(Vec::from_iter(fields))), arrays, rows)))
+    }
 
+    fn arrays_of_flat(&self, flat: &Flat<'_>, columns: &[&Decoded]) -> Option<Vec<ArrayRef>> {
+        let array = |(field, dates): &&Decoded| {
+            let Some(column) = flat.position(field.name()) else {
+                return Some(Arc::new(NullArray::new(flat.len())) as _);
+            };
+            let plain = dates.as_ref().and_then(|dates| flat.dates(column, dates, &self.rules));
+            plain.or_else(|| self.dated(&flat.array(column, field.data_type())?, dates))
+        };
+        columns.iter().map(array).collect()
+    }
+
+    /// With the number of rows.
+    fn arrays_of_any(&self, text: &str, columns: &[&Decoded]) -> Result<(Vec<ArrayRef>, usize), String> {
+        let rows = lines(text).count();
+        if rows == 0 || columns.is_empty() {
+            return Ok((Vec::new(), rows));
+        }
+        let schema = Arc::new(Schema::new(Vec::from_iter(columns.iter().map(|(field, _)| field.clone()))));
         let builder = ReaderBuilder::new(schema).with_batch_size(rows).with_coerce_primitive(true);
         let decoded =
             builder.with_ignore_type_conflicts(self.has_empty_object).build_decoder().and_then(|mut decoder| {
                 decoder.decode(text.as_bytes())?;
                 decoder.flush()
             });
-        let decoded =
-            decoded.map_err(|error| Error::invalid(&origin.file.path, error.to_string()))?.ok_or_else(changed)?;
-
-        let (mut fields, mut arrays) = (Vec::new(), Vec::new());
-        for ((field, dates), array) in columns.into_iter().zip(decoded.columns()) {
-            let array = match dates {
-                Some(dates) => {
-                    dates.array(array.as_string::<i32>().iter(), Mark::Point, &self.rules).map_err(|_| changed())?
-                }
-                None => Arc::clone(array),
-            };
-            fields.push(Field::new(field.name(), array.data_type().clone(), true));
-            arrays.push(array);
-        }
-        Ok((origin.file, batch(&Arc::new(Schema::new(fields)), arrays, decoded.num_rows())))
-    }
-}
-
-pub(super) struct JsonEncoder<W: Write>(arrow::json::Writer<BufWriter<W>, LineDelimited>);
-
-impl<W: Write> JsonEncoder<W> {
-    pub(super) fn new(sink: W, schema: &SchemaRef) -> io::Result<Self> {
-        CellText::of_columns(&RecordBatch::new_empty(Arc::clone(schema)))?;
-        Ok(Self(WriterBuilder::new().with_explicit_nulls(true).build(BufWriter::with_capacity(CHUNK_BYTES, sink))))
-    }
-}
-
-impl<W: Write + Send> Encoder for JsonEncoder<W> {
-    fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
-        batch.columns().iter().try_for_each(|column| super::output::check_times(column))?;
-        self.0.write(batch).map_err(system_cause)
+        let decoded = decoded.map_err(|error| error.to_string())?.ok_or(CHANGED)?;
+        let arrays = decoded.columns().iter().zip(columns).map(|(array, (_, dates))| self.dated(array, dates));
+        Ok((arrays.collect::<Option<_>>().ok_or(CHANGED)?, decoded.num_rows()))
     }
 
-    fn finish(&mut self) -> io::Result<()> {
-        self.0.finish().map_err(system_cause)?;
-        self.0.get_mut().flush()
+    /// The column's strings as dates, if that is what they are.
+    fn dated(&self, array: &ArrayRef, dates: &Option<Reading>) -> Option<ArrayRef> {
+        let Some(dates) = dates else { return Some(Arc::clone(array)) };
+        dates.array(array.as_string::<i32>().iter(), Mark::Point, &self.rules).ok()
     }
 }

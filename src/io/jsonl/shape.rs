@@ -34,9 +34,30 @@ pub(super) enum Shape {
 impl Shape {
     /// Widens the shape of whole rows to hold one more.
     pub(super) fn observe(&mut self, text: &str, rules: &Rules, place: &dyn Fn() -> Place) -> serde_json::Result<()> {
-        let line = Line { text, place, rules, has_long_digits: OnceCell::new() };
+        self.watch(Level::Row, text, rules, place)
+    }
+
+    /// Widens the shape of the column `key` to hold one more value.
+    pub(super) fn observe_cell(
+        &mut self,
+        key: &str,
+        text: &str,
+        rules: &Rules,
+        place: &dyn Fn() -> Place,
+    ) -> serde_json::Result<()> {
+        self.watch(Level::Column(key), text, rules, place)
+    }
+
+    fn watch(
+        &mut self,
+        level: Level<'_>,
+        text: &str,
+        rules: &Rules,
+        place: &dyn Fn() -> Place,
+    ) -> serde_json::Result<()> {
+        let line = Line { text, place, rules, long_wholes: OnceCell::new() };
         let mut json = serde_json::Deserializer::from_str(text);
-        Watcher { shape: self, line: &line, level: Level::Row }.deserialize(&mut json)?;
+        Watcher { shape: self, line: &line, level }.deserialize(&mut json)?;
         json.end()
     }
 
@@ -118,7 +139,23 @@ struct Line<'a> {
     text: &'a str,
     place: &'a dyn Fn() -> Place,
     rules: &'a Rules,
-    has_long_digits: OnceCell<bool>,
+    /// Its whole numbers that are past 64 bits, in order of size.
+    long_wholes: OnceCell<Vec<f64>>,
+}
+
+impl Line<'_> {
+    /// Whether it spells out a whole number that the parser may have rounded to `size`.
+    fn has_whole_number(&self, size: f64) -> bool {
+        let wholes = self.long_wholes.get_or_init(|| {
+            let words = self.text.split(|c: char| !c.is_ascii_alphanumeric() && c != '.');
+            let is_long = |word: &&str| word.bytes().all(|byte| byte.is_ascii_digit()) && word.parse::<i64>().is_err();
+            let mut wholes = Vec::from_iter(words.filter(is_long).filter_map(|word| word.parse::<f64>().ok()));
+            wholes.sort_by(f64::total_cmp);
+            wholes
+        });
+        let nearest = wholes.get(wholes.partition_point(|&whole| whole / size < 1.0 - 1e-12));
+        nearest.is_some_and(|&whole| whole / size < 1.0 + 1e-12)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -179,11 +216,7 @@ impl<'de> Visitor<'de> for Watcher<'_> {
 
     fn visit_f64<E: de::Error>(mut self, value: f64) -> Result<(), E> {
         // The parser hands over a whole number past 64 bits already rounded, so only the text can tell.
-        let is_whole = |word: &str| {
-            word.len() >= 19 && word.bytes().all(|byte| byte.is_ascii_digit()) && word.parse::<i64>().is_err()
-        };
-        let words = || self.line.text.split(|c: char| !c.is_ascii_alphanumeric() && c != '.');
-        let large = value.abs() >= i64::MAX as f64 && *self.line.has_long_digits.get_or_init(|| words().any(is_whole));
+        let large = value.abs() >= i64::MAX as f64 && self.line.has_whole_number(value.abs());
         self.see(Shape::Number { fraction: true, large })
     }
 

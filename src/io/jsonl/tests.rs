@@ -1,3 +1,6 @@
+use rand::prelude::*;
+
+use super::Flat;
 use crate::io::testing::{Contents, Folder, assert_refused, open, open_with};
 use crate::io::{ColumnType, CsvOptions, Result};
 
@@ -82,4 +85,41 @@ fn values_that_cannot_share_a_column_are_named() {
         let content = "{\"a\": 1}\n".repeat(earlier) + "{\"a\": [1]}\n";
         assert_refused(read(&content), &[&format!("line {}", earlier + 1), "key \"a\"", "a list"]);
     }
+}
+
+#[test]
+fn flat_lines_give_the_columns_and_the_errors_of_any_others() {
+    let kinds: [&[&str]; 7] = [
+        &["1", "-20", "0", "9007199254740993", "-0"],
+        &["1.5", "-0.25", "3", "1e30", "0.1234567890123456789", "12345678901234567890"],
+        &["true", "false"],
+        &[r#""""#, r#""a, b}""#, r#""é \"\\""#, r#""\u00e9\ud83d\ude00\n""#, r#""null""#, r#""a long cell of text""#],
+        &[r#""2024-01-31""#, r#""""#, r#""31 Jan 2024""#, r#""2024\/01\/31""#],
+        &[r#""2024-01-31T10:00:00""#, r#""2024-01-31 10:00:00.25""#],
+        &["007", "1.", "-", "tru", "nan", "1 2", r#""\x""#, "\"\t\"", "\"", "[1]", "", r#"1"x""#],
+    ];
+    let (mut random, mut flat) = (StdRng::seed_from_u64(9), 0);
+    for _ in 0..400 {
+        let (gap, ending) = (*["", " "].choose(&mut random).unwrap(), *["\n", "\r\n\r\n"].choose(&mut random).unwrap());
+        let columns = ["a", "b c", "a key that is longer than a word"].map(|key| (key, random.random_range(0..6)));
+        let mut member = |(key, kind): (&str, usize)| {
+            let values = match random.random_range(0..50) {
+                0 => kinds.choose(&mut random).unwrap(),
+                1..8 => &["null"][..],
+                _ => kinds[kind],
+            };
+            format!("\"{key}\":{gap}{}", values.choose(&mut random).unwrap())
+        };
+        let text = String::from_iter(
+            (0..5).map(|_| format!("{{{}}}{ending}", columns.map(&mut member).join(&format!(",{gap}")))),
+        );
+        flat += usize::from(Flat::split(&text).is_some());
+        // A tab at the end of a line changes nothing, but that the line is not flat.
+        let [quick, general] = [text.clone(), text.replace(ending, &format!("\t{ending}"))].map(|text| {
+            let why = |error: crate::io::Error| error.to_string().split_once("t.jsonl").unwrap().1.to_owned();
+            read(&text).map(|contents| contents.lines()).map_err(why)
+        });
+        assert_eq!(quick, general, "{text}");
+    }
+    assert!(flat > 300, "{flat}");
 }

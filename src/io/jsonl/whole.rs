@@ -1,6 +1,6 @@
 //! The lines of JSON Lines as text, for jobs that parse and write each one themselves.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch, StringArray};
@@ -10,7 +10,6 @@ use super::{chunks, lines};
 use crate::io::cells::Rules;
 use crate::io::chunks::{CHUNK_BYTES, chunk_bytes};
 use crate::io::listing::Listing;
-use crate::io::output::Encoder;
 use crate::io::table::{Pieces, Reader, Survey, batch};
 use crate::io::{CsvOptions, LINE, Result};
 
@@ -40,21 +39,7 @@ impl Reader for LineReader {
     }
 }
 
-/// Writes the one column [`ENCODED`](crate::io::ENCODED).
-pub(in crate::io) struct LineEncoder<W: Write>(BufWriter<W>);
-
-impl<W: Write> LineEncoder<W> {
-    pub(in crate::io) fn new(sink: W) -> Self {
-        Self(BufWriter::with_capacity(CHUNK_BYTES, sink))
-    }
-}
-
-impl<W: Write + Send> Encoder for LineEncoder<W> {
-    fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
-        batch.column(0).as_string::<i32>().iter().flatten().try_for_each(|line| writeln!(self.0, "{line}"))
-    }
-
-    fn finish(&mut self) -> io::Result<()> {
-        self.0.flush()
-    }
+/// Appends the cells of the one column [`ENCODED`](crate::io::ENCODED).
+pub(in crate::io) fn spell_encoded(batch: &RecordBatch, out: &mut Vec<u8>) -> io::Result<()> {
+    batch.column(0).as_string::<i32>().iter().flatten().try_for_each(|line| writeln!(out, "{line}"))
 }

@@ -15,7 +15,7 @@ use crate::io::store::{self, Bucket, Buckets, Pending, Storage, Upload};
 use crate::io::{Error, Result};
 
 /// A file of any bytes that appears whole or not at all. Dropping it removes what was written.
-pub struct OutputFile {
+pub(crate) struct OutputFile {
     path: PathBuf,
     file: NewFile,
     /// An object needs no other name, since it is not there until it is finished.
@@ -26,7 +26,7 @@ pub struct OutputFile {
 impl OutputFile {
     /// Claims `target`, a path or URL. It fails if that cannot be written, exists without `overwrite`, or is a path
     /// for which `is_input` holds.
-    pub fn create(target: &str, overwrite: bool, is_input: &dyn Fn(&Path) -> bool) -> Result<Self> {
+    pub(crate) fn create(target: &str, overwrite: bool, is_input: &dyn Fn(&Path) -> bool) -> Result<Self> {
         let path = Path::new(target);
         let storage = storage_for(path)?;
         let exists = match &storage {
@@ -66,7 +66,7 @@ impl OutputFile {
     }
 
     /// Makes the file durable and visible, all at once.
-    pub fn commit(mut self) -> Result<()> {
+    pub(crate) fn commit(mut self) -> Result<()> {
         self.finish().map_err(commit_error(&self.path))
     }
 
@@ -93,6 +93,9 @@ pub(super) fn storage_for(path: &Path) -> Result<Storage> {
     match Storage::of(path, &Buckets::default()).map_err(Error::writing(path))? {
         Storage::Web => {
             Err(Error::invalid(path, "a web address can only be read. Write to a path, or to s3, gs or az."))
+        }
+        Storage::Bucket(_) if path.to_string_lossy().matches("//").count() > 1 => {
+            Err(Error::invalid(path, "its key has //, which many tools cannot read. Leave out one /."))
         }
         Storage::Local if !folder_of(path).is_dir() => {
             Err(Error::invalid(path, format!("there is no folder {}. Create it first.", folder_of(path).display())))

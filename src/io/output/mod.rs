@@ -6,9 +6,11 @@
 
 mod file;
 mod folder;
+mod lines;
 mod options;
 mod parts;
 mod prefix;
+mod quick;
 mod series;
 mod staged;
 mod terminal;
@@ -22,30 +24,30 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
-use flate2::write::GzEncoder;
 
-pub use self::file::OutputFile;
+pub(crate) use self::file::OutputFile;
 use self::file::{Shared, storage_for};
 use self::folder::Folder;
+use self::lines::{LinesEncoder, Spell};
 pub(super) use self::options::Encoding;
 use self::options::Layout;
 pub use self::options::{Compression, WriteOptions};
 use self::parts::{Claim, Parts};
 use self::prefix::Prefix;
+pub(super) use self::quick::{Quick, Texts, holds};
 use self::series::Series;
 use self::staged::folder_of;
-pub(super) use self::staged::sync_folder;
+pub(crate) use self::staged::sync_folder;
 use self::terminal::TableEncoder;
+pub use self::terminal::printable;
 pub(crate) use self::text::CellText;
-pub(super) use self::text::check_times;
-use super::csv::CsvEncoder;
+pub(super) use self::text::{check_times, json_encoder};
 use super::ipc::{IpcEncoder, system_cause};
-use super::jsonl::{JsonEncoder, LineEncoder};
 use super::manifest::Manifest;
 use super::parquet::ParquetEncoder;
 use super::store::{Buckets, Storage};
 use super::xlsx::XlsxEncoder;
-use super::{ENCODED, Error, Format, Result, Share, TextReason, hive, numbered};
+use super::{ENCODED, Error, Format, Result, Share, TextReason, csv, hive, jsonl, numbered};
 
 /// Turns batches into the bytes of one format.
 pub(super) trait Encoder: Send {
@@ -56,7 +58,7 @@ pub(super) trait Encoder: Send {
 }
 
 /// A destination that has been checked and can be written.
-pub struct Output {
+pub(crate) struct Output {
     /// As the user wrote it.
     path: PathBuf,
     place: Place,
@@ -86,12 +88,7 @@ impl Output {
     ///
     /// It fails if the target cannot be written, exists without `overwrite`, or is a path for which `is_input` holds.
     /// It clears what a killed job left there.
-    pub fn prepare(target: &str, overwrite: bool, is_input: &dyn Fn(&Path) -> bool) -> Result<Self> {
-        Self::prepare_with(target, &WriteOptions::default(), overwrite, is_input)
-    }
-
-    /// The same, for any format and layout.
-    pub fn prepare_with(
+    pub(crate) fn prepare(
         target: &str,
         how: &WriteOptions,
         overwrite: bool,
@@ -132,12 +129,12 @@ impl Output {
     }
 
     /// Standard output: a table on a terminal, and CSV anywhere else.
-    pub fn stdout() -> Self {
+    pub(crate) fn stdout() -> Self {
         Self { path: "standard output".into(), place: Place::Stdout(true), encoding: Format::Csv.into(), share: None }
     }
 
     /// The file or folder, unless this is standard output.
-    pub fn path(&self) -> Option<&Path> {
+    pub(crate) fn path(&self) -> Option<&Path> {
         (!matches!(self.place, Place::Stdout(_))).then_some(&self.path)
     }
 
@@ -151,7 +148,7 @@ impl Output {
     /// Starts writing. It fails if the format cannot hold one of the columns.
     ///
     /// Where there are several files, the column [`PARTITION`](super::PARTITION) tells where one ends, and is not written.
-    pub fn writer(self, schema: SchemaRef) -> Result<Writer> {
+    pub(crate) fn writer(self, schema: SchemaRef) -> Result<Writer> {
         let Self { path, place, encoding, share } = self;
         let fields: Vec<_> = schema.fields().iter().map(|field| TextReason::remove(field)).collect();
         let schema = Arc::new(Schema::new(fields));
@@ -218,7 +215,7 @@ fn commit_error(path: &Path) -> impl FnOnce(io::Error) -> Error {
 }
 
 /// Writes rows in the order they are given.
-pub struct Writer {
+pub(crate) struct Writer {
     path: PathBuf,
     schema: SchemaRef,
     sink: Sink,
@@ -230,38 +227,24 @@ enum Sink {
     Parts(Box<Parts>),
 }
 
+/// It fails if the format cannot hold one of the columns.
 fn encoder(encoding: Encoding, sink: impl Write + Send + 'static, schema: &SchemaRef) -> io::Result<Box<dyn Encoder>> {
     let sink: Box<dyn Write + Send> = Box::new(sink);
-    if encoding.gzip {
-        let packed = Shared::new(GzEncoder::new(sink, flate2::Compression::new(4)));
-        return Ok(Box::new(Gzipped(encoder(Encoding { gzip: false, ..encoding }, packed.share(), schema)?, packed)));
-    }
-    Ok(match encoding.format {
-        Format::Csv => Box::new(CsvEncoder::new(sink, schema)?),
-        Format::JsonLines if schema.column_with_name(ENCODED).is_some() => Box::new(LineEncoder::new(sink)),
-        Format::JsonLines => Box::new(JsonEncoder::new(sink, schema)?),
-        Format::Parquet => Box::new(ParquetEncoder::new(sink, Arc::clone(schema), encoding)?),
-        Format::Arrow => Box::new(IpcEncoder::new(BufWriter::new(sink), schema)?),
-        Format::Xlsx => Box::new(XlsxEncoder::new(sink, schema)?),
-    })
-}
-
-struct Gzipped(Box<dyn Encoder>, Shared<GzEncoder<Box<dyn Write + Send>>>);
-
-impl Encoder for Gzipped {
-    fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
-        self.0.write(batch)
-    }
-
-    fn finish(&mut self) -> io::Result<()> {
-        self.0.finish()?;
-        self.1.get().try_finish()
-    }
+    let (header, spell): (_, Spell) = match encoding.format {
+        Format::Parquet => return Ok(Box::new(ParquetEncoder::new(sink, Arc::clone(schema), encoding)?)),
+        Format::Arrow => return Ok(Box::new(IpcEncoder::new(BufWriter::new(sink), schema)?)),
+        Format::Xlsx => return Ok(Box::new(XlsxEncoder::new(sink, schema)?)),
+        Format::Csv => (csv::header(schema), csv::spell),
+        Format::JsonLines if schema.column_with_name(ENCODED).is_some() => (Vec::new(), jsonl::spell_encoded),
+        Format::JsonLines => (Vec::new(), jsonl::spell),
+    };
+    spell(&RecordBatch::new_empty(Arc::clone(schema)), &mut Vec::new())?;
+    Ok(Box::new(LinesEncoder::new(sink, header, spell, encoding.gzip)))
 }
 
 impl Writer {
     /// Adds rows, whose columns have the types that the writer was made with.
-    pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+    pub(crate) fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         let batch = RecordBatch::try_new(Arc::clone(&self.schema), batch.columns().to_vec()).map_err(system_cause);
         let written = batch.and_then(|batch| match &mut self.sink {
             Sink::Stream(encoder, _) => encoder.write(&batch),
@@ -271,7 +254,7 @@ impl Writer {
     }
 
     /// Makes the output durable and visible, all at once.
-    pub fn commit(self) -> Result<()> {
+    pub(crate) fn commit(self) -> Result<()> {
         let committed = match self.sink {
             Sink::Stream(mut encoder, file) => {
                 encoder.finish().and_then(|()| file.map_or(Ok(()), |file| file.get().finish()))

@@ -85,7 +85,7 @@ pub(super) fn new_run() -> String {
 }
 
 /// Makes the names in a folder durable, on file systems that can.
-pub(in crate::io) fn sync_folder(folder: &Path) -> io::Result<()> {
+pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
     use io::ErrorKind::{InvalidInput, Unsupported};
     match File::open(folder)?.sync_all() {
         Err(cause) if matches!(cause.kind(), InvalidInput | Unsupported) => Ok(()),

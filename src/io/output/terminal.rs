@@ -98,7 +98,8 @@ impl<W: Write + Send> Encoder for TableEncoder<W> {
     }
 }
 
-fn printable(text: &str) -> String {
+/// `text` with its control characters, but for line breaks, as escapes.
+pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
         if c.is_control() && c != '\n' { shown.extend(c.escape_default()) } else { shown.push(c) }

@@ -16,7 +16,7 @@ fn numbers(values: std::ops::Range<i64>) -> RecordBatch {
 }
 
 fn prepare(folder: &Folder, target: &str, overwrite: bool) -> Result<Output> {
-    Output::prepare(&folder.path(target), overwrite, &|_| false)
+    Output::prepare(&folder.path(target), &Default::default(), overwrite, &|_| false)
 }
 
 /// A writer that has been given `values`. In a folder, each is a part of its own.
@@ -113,10 +113,38 @@ fn csv_and_json_lines_read_back_exactly() {
 }
 
 #[test]
-fn a_row_of_nulls_is_still_a_row_in_csv() {
-    let folder = Folder::new();
-    folder.save("out.csv", &rows_of([("n", array(Int64Array::from(vec![None, Some(1), None])))]));
-    assert_eq!(read(&folder, "out.csv"), "∅ 1 ∅");
+fn a_row_of_nulls_is_still_a_row_of_nulls_in_csv() {
+    let numbers = array(Int64Array::from(vec![None, Some(1), None]));
+    let texts = |last| array(StringArray::from(vec![None, Some("a"), last]));
+    for rows in [
+        rows_of([("n", numbers.clone())]),
+        rows_of([("t", texts(None))]),
+        rows_of([("t", texts(Some(""))), ("n", numbers)]),
+    ] {
+        let folder = Folder::new();
+        assert_eq!(Contents::of(&open(&folder.save("out.csv", &rows)).unwrap()).rows.columns(), rows.columns());
+    }
+}
+
+#[test]
+fn large_and_small_batches_of_text_keep_their_order_and_make_one_gzip_stream() {
+    let cuts = [0, 3, 300_000, 300_002, 320_000, 320_000, 320_001];
+    for (target, header, before, after) in
+        [("a.csv", "n\n", "", ""), ("a.csv.gz", "n\n", "", ""), ("a.jsonl", "", "{\"n\":", "}")]
+    {
+        let folder = Folder::new();
+        let mut writer = written(&folder, target, false, 0..0);
+        cuts.windows(2).for_each(|pair| writer.write(&numbers(pair[0]..pair[1])).unwrap());
+        writer.commit().unwrap();
+        let file = File::open(folder.path(target)).unwrap();
+        let text = if target.ends_with("gz") {
+            io::read_to_string(flate2::read::GzDecoder::new(file))
+        } else {
+            io::read_to_string(file)
+        };
+        let expected = String::from_iter((0..320_001).map(|n| format!("{before}{n}{after}\n")));
+        assert!(text.unwrap() == format!("{header}{expected}"), "{target}");
+    }
 }
 
 #[test]
@@ -186,7 +214,7 @@ fn an_input_is_never_replaced() {
     symlink("data/in.csv", folder.path("link.csv")).unwrap();
     for target in ["data/in.csv", "data/../data/in.csv", "link.csv", "data/"] {
         assert_refused(
-            Output::prepare(&folder.path(target), true, &|path| scan.reads(path)),
+            Output::prepare(&folder.path(target), &Default::default(), true, &|path| scan.reads(path)),
             &["an input of this job"],
         );
     }
@@ -204,7 +232,7 @@ fn a_target_that_cannot_be_written_fails_at_once() {
     assert_refused(prepare(&folder, "taken/", false), &["already exists"]);
     assert_refused(prepare(&folder, "taken/file/", true), &["it is a file"]);
     assert_refused(prepare(&folder, &("x".repeat(300) + ".csv"), false), &["too long"]);
-    assert_refused(Output::prepare("ftp://host/out/", false, &|_| false), &["not supported"]);
+    assert_refused(Output::prepare("ftp://host/out/", &Default::default(), false, &|_| false), &["not supported"]);
     assert_eq!(folder.names(""), ["taken"]);
 }
 
@@ -364,7 +392,7 @@ fn options_that_do_not_suit_the_output_are_refused() {
         ("out/*.csv", r#"{"file_names": ["../a"]}"#, "with no /"),
     ] {
         let how = serde_json::from_str(how).unwrap();
-        assert_refused(Output::prepare_with(&folder.path(target), &how, false, &|_| false), &[reason]);
+        assert_refused(Output::prepare(&folder.path(target), &how, false, &|_| false), &[reason]);
     }
     assert_eq!(folder.names(""), [""; 0]);
 }

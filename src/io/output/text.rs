@@ -3,12 +3,14 @@
 use std::io;
 use std::sync::LazyLock;
 
-use arrow::array::{Array, ArrayRef, RecordBatch, StringArray, cast::AsArray, make_array};
+use arrow::array::{Array, ArrayRef, RecordBatch, make_array};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, FieldRef};
 use arrow::error::ArrowError;
 use arrow::json::writer::{EncoderOptions, NullableEncoder, make_encoder};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
+
+use super::{Quick, Texts};
 
 static JSON: LazyLock<EncoderOptions> = LazyLock::new(|| EncoderOptions::default().with_explicit_nulls(true));
 static PLAIN: FormatOptions<'static> = FormatOptions::new();
@@ -20,10 +22,9 @@ pub(crate) struct CellText<'a> {
 }
 
 enum Style<'a> {
-    Text(&'a StringArray),
+    Text(Texts<'a>),
     Json(NullableEncoder<'a>),
-    Timestamp(ArrayFormatter<'a>),
-    Plain(ArrayFormatter<'a>),
+    Plain { quick: Option<Quick<'a>>, general: ArrayFormatter<'a>, is_timestamp: bool },
 }
 
 impl<'a> CellText<'a> {
@@ -32,44 +33,54 @@ impl<'a> CellText<'a> {
     }
 
     pub(crate) fn new(field: &'a FieldRef, array: &'a ArrayRef) -> io::Result<Self> {
-        let style = match array.data_type() {
-            DataType::Utf8 => Ok(Style::Text(array.as_string())),
-            DataType::Timestamp(..) => ArrayFormatter::try_new(array, &PLAIN).map(Style::Timestamp),
-            kind if kind.is_nested() => {
+        let style = match Texts::of(array) {
+            Some(texts) => Style::Text(texts),
+            None if array.data_type().is_nested() => {
                 check_times(array)?;
-                make_encoder(field, array, &JSON).map(Style::Json)
+                Style::Json(json_encoder(field, array)?)
             }
-            _ => ArrayFormatter::try_new(array, &PLAIN).map(Style::Plain),
+            None => Style::Plain {
+                quick: Quick::of(array),
+                general: ArrayFormatter::try_new(array, &PLAIN).map_err(unsupported(field))?,
+                is_timestamp: matches!(array.data_type(), DataType::Timestamp(..)),
+            },
         };
-        let unsupported = |error| {
-            io::Error::other(format!(
-                "column {:?} has no form as text ({error}). Write Parquet or Arrow.",
-                field.name()
-            ))
-        };
-        Ok(Self { nulls: array.logical_nulls(), style: style.map_err(unsupported)? })
+        Ok(Self { nulls: array.logical_nulls(), style })
     }
 
+    #[inline]
     pub(in crate::io) fn is_null(&self, row: usize) -> bool {
         self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
     }
 
     /// Appends a cell that is not null.
+    #[inline]
     pub(crate) fn append(&mut self, row: usize, out: &mut Vec<u8>) -> io::Result<()> {
         match &mut self.style {
-            Style::Text(array) => out.extend_from_slice(array.value(row).as_bytes()),
+            Style::Text(texts) => out.extend_from_slice(texts.value(row).as_bytes()),
             Style::Json(encoder) => encoder.encode(row, out),
-            Style::Plain(formatter) => append_formatted(formatter, row, out)?,
-            Style::Timestamp(formatter) => {
-                let start = out.len();
-                append_formatted(formatter, row, out)?;
-                // Spreadsheets take `2024-01-31 10:00:00` for a time, and not the form with a T.
-                if let Some(separator @ b'T') = out.get_mut(start + 10) {
-                    *separator = b' ';
+            // Spreadsheets take `2024-01-31 10:00:00` for a time, and not the form with a T.
+            Style::Plain { quick, general, is_timestamp } => {
+                if quick.and_then(|quick| quick.append(row, b' ', out)).is_none() {
+                    let start = out.len();
+                    append_formatted(general, row, out)?;
+                    if let Some(separator @ b'T') = out.get_mut(start + 10).filter(|_| *is_timestamp) {
+                        *separator = b' ';
+                    }
                 }
             }
         }
         Ok(())
+    }
+}
+
+pub(in crate::io) fn json_encoder<'a>(field: &'a FieldRef, array: &'a ArrayRef) -> io::Result<NullableEncoder<'a>> {
+    make_encoder(field, array, &JSON).map_err(unsupported(field))
+}
+
+fn unsupported(field: &FieldRef) -> impl Fn(ArrowError) -> io::Error {
+    |error| {
+        io::Error::other(format!("column {:?} has no form as text ({error}). Write Parquet or Arrow.", field.name()))
     }
 }
 

@@ -24,11 +24,11 @@ pub(crate) const VERSION: &str = "__forebay_version";
 
 /// Changes when a photo does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Version {
+pub(crate) struct Version {
     /// In bytes.
-    pub size: u64,
+    pub(crate) size: u64,
     /// The modification time, since 1970.
-    pub modified_nanos: i128,
+    pub(crate) modified_nanos: i128,
 }
 
 /// Why a photo could not be read.
@@ -43,7 +43,7 @@ pub enum Failure {
 }
 
 /// The version of the photo at `path`, without reading it.
-pub fn version(path: &str) -> Result<Version, Failure> {
+pub(crate) fn version(path: &str) -> Result<Version, Failure> {
     let metadata = inspect(path)?;
     let modified_nanos = i128::from(metadata.mtime()) * 1_000_000_000 + i128::from(metadata.mtime_nsec());
     Ok(Version { size: metadata.len(), modified_nanos })
@@ -61,7 +61,7 @@ pub struct Finder {
 
 impl Finder {
     /// The version of the photo at `path`, on this machine. A failure is the storage's if that folder has gone.
-    pub fn version(&self, path: &str) -> Result<Version, Failure> {
+    pub(crate) fn version(&self, path: &str) -> Result<Version, Failure> {
         let (version, mut last) = (version(path), self.last_folder.lock().unwrap_or_else(PoisonError::into_inner));
         match (&version, Path::new(path).parent()) {
             (Ok(_), Some(folder)) => folder.clone_into(&mut last),
@@ -94,11 +94,6 @@ impl Finder {
     ) -> impl Future<Output = Result<Located, Failure>> + Send + use<> {
         Arc::clone(&self.remote).locate(url.into(), listed.map(Into::into), may_be_finished)
     }
-}
-
-/// The encoded photo at a path or URL. For many URLs, a [`Finder`] is quicker.
-pub fn read(path: &str) -> Result<Vec<u8>, Failure> {
-    Finder::default().read(path).map(Vec::from)
 }
 
 /// A photo on this machine that is ready to be read.
@@ -157,6 +152,10 @@ fn blame(path: &str, cause: std::io::Error) -> Failure {
 mod tests {
     use super::*;
     use crate::io::testing::Folder;
+
+    fn read(path: &str) -> Result<Vec<u8>, Failure> {
+        Finder::default().read(path).map(Vec::from)
+    }
 
     fn reason(path: &str) -> String {
         match read(path) {

@@ -37,7 +37,7 @@ pub(super) const ADVICE: &str = "Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_S
 const RENEWAL: Duration = Duration::from_secs(5 * 60);
 
 /// The credentials for a signed request to AWS, from `properties`, the environment or the instance's role.
-pub async fn aws_credentials(properties: &Properties) -> Result<AwsCredentialProvider> {
+pub(crate) async fn aws_credentials(properties: &Properties) -> Result<AwsCredentialProvider> {
     let properties = properties.clone();
     let found = run(async move {
         let settings = Settings::load(&properties).await?;

@@ -145,6 +145,14 @@ fn common_type(a: &DataType, b: &DataType) -> Option<DataType> {
     })
 }
 
+/// The type of the values, within any lists.
+fn leaf(kind: &DataType) -> &DataType {
+    match kind {
+        DataType::List(item) | DataType::LargeList(item) => leaf(item.data_type()),
+        other => other,
+    }
+}
+
 /// One file's column in the table's type. It fails where a number would change.
 pub(super) fn convert(column: &ArrayRef, field: &Field) -> Result<ArrayRef, String> {
     let (from, to) = (column.data_type(), field.data_type());
@@ -154,7 +162,7 @@ pub(super) fn convert(column: &ArrayRef, field: &Field) -> Result<ArrayRef, Stri
     let refuse = |why: String| format!("column {:?} cannot be read as {to}: {why}", field.name());
     let strict = CastOptions { safe: false, ..CastOptions::default() };
     let converted = cast_with_options(column, to, &strict).map_err(|error| refuse(error.to_string()))?;
-    let may_round = (from.is_integer() && to.is_floating()) || (from.is_floating() && to.is_integer());
+    let may_round = (leaf(from).is_integer() && leaf(to).is_floating()) || (from.is_floating() && to.is_integer());
     if may_round && !cast_with_options(&converted, from, &strict).is_ok_and(|back| back.as_ref() == column.as_ref()) {
         return Err(refuse("a value would be rounded".into()));
     }

@@ -67,6 +67,8 @@ pub(super) struct Table {
     reader: Box<dyn Reader>,
     /// Whether the survey saw only the first rows.
     pub(super) is_sample: bool,
+    /// If it saw only the first and the last file, the options for a survey of others.
+    unsurveyed: Option<CsvOptions>,
     includes_paths: bool,
 }
 
@@ -88,10 +90,18 @@ impl Table {
         listing.substitute(store::is_web, |file, copy| store::download(&file.path, copy))?;
         // The files that a condition rules out are not read, so their rows would never be checked against a sample.
         let may_sample = depth == Depth::Sample && !listing.has_partitions;
+        let samples_files =
+            depth == Depth::Sample && listing.has_partitions && format == Format::Parquet && listing.count > 2;
         let (mut survey, reader) = match format {
             Format::Csv if may_sample => csv::sample(&listing, options)?,
             Format::Csv => csv::survey(&listing, options)?,
             Format::JsonLines => jsonl::survey(&listing, options)?,
+            Format::Parquet if samples_files => {
+                let last = listing.count - 1;
+                let (survey, reader) =
+                    parquet::survey(&listing.only(move |file| [0, last].contains(&file.index)), options)?;
+                (Survey { rows: None, ..survey }, reader)
+            }
             Format::Parquet => parquet::survey(&listing, options)?,
             Format::Arrow => ipc::survey(&listing, options)?,
             Format::Xlsx => xlsx::survey(&mut listing, options)?,
@@ -116,8 +126,11 @@ impl Table {
             }
             survey.fields.push(Field::new(PATH, DataType::Utf8, false));
         }
-        let is_sample = format == Format::Csv && survey.rows.is_none();
-        Ok((listing, Self { survey, partitioned, reader, is_sample, includes_paths: options.include_paths }))
+        let (is_sample, unsurveyed) = (survey.rows.is_none(), samples_files.then(|| options.clone()));
+        Ok((
+            listing,
+            Self { survey, partitioned, reader, is_sample, unsurveyed, includes_paths: options.include_paths },
+        ))
     }
 
     /// JSON Lines files as one column of unparsed lines.
@@ -125,12 +138,26 @@ impl Table {
         let (mut listing, _) = Tables::list(inputs, Some(Format::JsonLines))?;
         listing.substitute(store::is_web, |file, copy| store::download(&file.path, copy))?;
         let (survey, reader) = jsonl::survey_lines(&listing, &CsvOptions { encoding, ..CsvOptions::default() })?;
-        Ok((listing, Self { survey, partitioned: Vec::new(), reader, is_sample: false, includes_paths: false }))
+        Ok((
+            listing,
+            Self { survey, partitioned: Vec::new(), reader, is_sample: false, unsurveyed: None, includes_paths: false },
+        ))
     }
 
     /// Where its rows begin if those before `row` are pruned.
     pub(super) fn start_for(&self, row: u64) -> u64 {
         self.reader.start_for(row)
+    }
+
+    /// If the survey saw only two files, checks that it holds for all those that `pruning` leaves in. So a folder that
+    /// a query rules out is never opened.
+    pub(super) fn check_sample(&self, listing: &Listing, pruning: &Pruning) -> Option<Result<()>> {
+        let found = parquet::survey(&pruning.files(listing), self.unsurveyed.as_ref()?);
+        let is_known = |field: &Field| self.survey.fields.contains(field) && !self.partitioned.contains(field);
+        Some(found.and_then(|(found, _)| match found.fields.iter().all(is_known) {
+            true => Ok(()),
+            false => Err(Error::Option("the files do not all have the columns of the first and the last".into())),
+        }))
     }
 
     /// Whether a query's conditions can spare it any reading.

@@ -1,7 +1,7 @@
 use std::fs::{self, File};
 
 use arrow::array::*;
-use arrow::datatypes::Int32Type;
+use arrow::datatypes::{Float64Type, Int32Type, Int64Type};
 use arrow::ipc::writer::StreamWriter;
 use datafusion::prelude::{SessionConfig, SessionContext};
 
@@ -56,6 +56,15 @@ fn stored_types_that_disagree_are_never_forced_together() {
     );
     let scan = open_with(&[&whole, &float], CsvOptions::default()).unwrap();
     assert_refused(scan.batches(1 << 20).next().unwrap(), &["whole.parquet", "rounded"]);
+
+    let wholes = ListArray::from_iter_primitive::<Int64Type, _, _>([Some([Some((1 << 53) + 1)])]);
+    let floats = ListArray::from_iter_primitive::<Float64Type, _, _>([Some([Some(0.5)])]);
+    let [wholes, floats] = [("wholes.parquet", wholes), ("floats.parquet", floats)]
+        .map(|(name, list)| folder.save(name, &rows_of([("x", array(list))])));
+    assert_refused(
+        open_with(&[&wholes, &floats], CsvOptions::default()).unwrap().batches(1 << 20).next().unwrap(),
+        &["rounded"],
+    );
 }
 
 #[test]
@@ -160,4 +169,26 @@ async fn a_failed_read_reaches_datafusion_as_our_error() {
     let error = SessionContext::new().read_table(table).unwrap().collect().await.unwrap_err();
     let datafusion::error::DataFusionError::External(cause) = error.find_root() else { panic!("{error}") };
     assert!(matches!(cause.downcast_ref(), Some(Error::Read { .. })), "{cause}");
+}
+
+#[test]
+fn a_query_opens_no_parquet_file_in_a_folder_that_it_rules_out() {
+    let folder = Folder::new();
+    for day in 1..=5 {
+        let n = ("n", array(Int64Array::from(vec![10 * day])));
+        folder.write(&format!("day={day}/.keep"), "");
+        let rows = if day == 3 { rows_of([n.clone(), ("rare", n.1)]) } else { rows_of([n]) };
+        folder.save(&format!("day={day}/a.parquet"), &rows);
+    }
+    let ask = |columns: &str, day: u32| {
+        let query = format!("SELECT {columns} FROM '{}' WHERE day = {day}", folder.path(""));
+        let rows = crate::Dataset::sql(crate::Sql::new(query)).collect(&Default::default())?;
+        let rows = rows.into_iter().find(|rows| rows.num_rows() > 0).unwrap();
+        Ok::<_, crate::Error>(Contents { rows, keys: Vec::new() }.lines())
+    };
+    assert_eq!(ask("*", 3).unwrap(), ["n Int64: 30", "rare Int64: 30", "day Int64: 3"]);
+    assert_eq!(ask("n, rare", 2).unwrap(), ["n Int64: 20", "rare Int64: ∅"]);
+    folder.write("day=4/a.parquet", "damaged");
+    assert_eq!(ask("n", 2).unwrap(), ["n Int64: 20"]);
+    assert_refused(ask("n", 4), &["day=4"]);
 }

@@ -4,9 +4,9 @@
 //! that was last saved for it.
 
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Write};
+use std::io::{self, BufReader, BufWriter, Seek, SeekFrom, Write};
 
-use calamine::{DataRef, ExcelDateTime, Reader, SheetType, SheetVisible, Xlsx, XlsxError};
+use calamine::{DataRef, Dimensions, ExcelDateTime, Reader, SheetType, SheetVisible, Xlsx, XlsxError};
 use chrono::NaiveTime;
 
 use crate::io::listing::{InputFile, spooling};
@@ -15,6 +15,9 @@ use crate::io::{Error, MAX_COLUMNS, Result};
 
 /// The rows that Excel allows.
 pub(super) const MAX_ROWS: u32 = 1 << 20;
+
+/// A sheet may claim every column that there is, and each line would then be padded to them all.
+const MOST_COLUMNS_BELIEVED: u32 = 256;
 
 /// Appends the sheet to `out`: the one named, or else the first that is not hidden. If that was a choice among
 /// several, it gives a note for the user.
@@ -31,33 +34,39 @@ pub(super) fn as_csv(file: &InputFile, sheet: Option<&str>, out: &File) -> Resul
         ));
     };
 
-    // The size that a sheet states is often wrong, and every line needs the same number of cells.
-    let (mut first, mut last) = (u32::MAX, 0);
-    let mut cells = book.worksheet_cells_reader(name).map_err(unreadable)?;
-    while let Some(cell) = cells.next_cell().map_err(unreadable)? {
-        let (row, column) = cell.get_position();
-        if row >= MAX_ROWS || column as usize >= MAX_COLUMNS {
-            return Err(Error::invalid(&file.path, "it has a cell beyond the edge of any sheet"));
+    // Every line needs the same number of cells. The size that a sheet states is often wrong, and then the sheet is
+    // copied a second time.
+    let (mut out, mut columns) = (out, None);
+    let start = out.stream_position().map_err(spooling)?;
+    loop {
+        let mut cells = book.worksheet_cells_reader(name).map_err(unreadable)?;
+        let Dimensions { start: (_, first), end: (_, last) } = cells.dimensions();
+        let (first, last) = columns.unwrap_or((first, last.min(first.saturating_add(MOST_COLUMNS_BELIEVED))));
+        let (mut lines, mut found) =
+            (Lines { out: BufWriter::new(out), first, last, row: 0, column: None }, (u32::MAX, 0));
+        while let Some(cell) = cells.next_cell().map_err(unreadable)? {
+            let (row, column) = cell.get_position();
+            if row >= MAX_ROWS || column as usize >= MAX_COLUMNS {
+                return Err(Error::invalid(&file.path, "it has a cell beyond the edge of any sheet"));
+            }
+            if is_blank(cell.get_value()) {
+                continue;
+            }
+            found = (found.0.min(column), found.1.max(column));
+            if found.0 < first || found.1 > last {
+                continue;
+            }
+            if (row, Some(column)) <= (lines.row, lines.column) {
+                return Err(Error::invalid(&file.path, "its cells are out of order. Open it and save it again."));
+            }
+            lines.move_to(row, column).and_then(|()| write_cell(cell.get_value(), &mut lines.out)).map_err(spooling)?;
         }
-        if !is_blank(cell.get_value()) {
-            (first, last) = (first.min(column), last.max(column));
+        lines.end_line().and_then(|()| lines.out.flush()).map_err(spooling)?;
+        if found == (first, last) || columns.replace(found).is_some() {
+            break;
         }
+        out.set_len(start).and_then(|()| out.seek(SeekFrom::Start(start))).map_err(spooling)?;
     }
-    drop(cells);
-
-    let mut lines = Lines { out: BufWriter::new(out), first, last, row: 0, column: None };
-    let mut cells = book.worksheet_cells_reader(name).map_err(unreadable)?;
-    while let Some(cell) = cells.next_cell().map_err(unreadable)? {
-        let (row, column) = cell.get_position();
-        if is_blank(cell.get_value()) {
-            continue;
-        }
-        if (row, Some(column)) <= (lines.row, lines.column) {
-            return Err(Error::invalid(&file.path, "its cells are out of order. Open it and save it again."));
-        }
-        lines.move_to(row, column).and_then(|()| write_cell(cell.get_value(), &mut lines.out)).map_err(spooling)?;
-    }
-    lines.end_line().and_then(|()| lines.out.flush()).map_err(spooling)?;
     let is_choice = sheet.is_none() && names.len() > 1;
     Ok(is_choice.then(|| {
         format!("{}: read the sheet {name:?}. --sheet chooses among {}.", shown(&file.path), names.join(", "))
@@ -95,7 +104,10 @@ impl Lines<'_> {
 }
 
 fn write_cell(cell: &DataRef<'_>, out: &mut impl Write) -> io::Result<()> {
-    let mut quoted = |text: &str| write!(out, "\"{}\"", text.replace('"', "\"\""));
+    let mut quoted = |text: &str| match text.contains('"') {
+        true => write!(out, "\"{}\"", text.replace('"', "\"\"")),
+        false => write!(out, "\"{text}\""),
+    };
     match cell {
         DataRef::String(text) | DataRef::DateTimeIso(text) | DataRef::DurationIso(text) => quoted(text),
         DataRef::SharedString(text) => quoted(text),
