@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
+
 use super::frame::Frame;
 use super::input::Input;
 use super::job::Job;
 use super::lower::{Lowering, Wants};
 use super::plan::Plan;
-use super::{Dataset, RunOptions, Stats};
-use crate::engine::lock;
+use super::pledge::Pledge;
+use super::{Dataset, Progress, RunOptions, Stats, journal_folder};
+use crate::engine::{journal, lock};
 use crate::io::Source;
 use crate::io::iceberg::{Destination, IcebergScan, IcebergTable, IcebergWrite, Writer, parse_address};
 use crate::{Error, Result};
@@ -22,15 +25,37 @@ impl Dataset {
     /// Runs the job into an Iceberg table, which changes in one commit at the end or not at all. The table is created
     /// if it does not exist. One that does is added to if `write` says so, or else replaced if the run may overwrite.
     pub fn write_iceberg(&self, table: &IcebergTable, write: &IcebergWrite, options: &RunOptions) -> Result<Stats> {
-        let (table, write, overwrite) = (table.clone(), write.clone(), options.overwrite);
-        let destination = options.cancel.race(move || Ok(Destination::open(table, write, overwrite)?))?;
+        let (name, how, overwrite) = (table.clone(), write.clone(), options.overwrite);
+        let destination = options.cancel.race(move || Ok(Destination::open(name, how, overwrite)?))?;
         let plan = Plan::ending(self, options, Wants::default(), |frame| {
             let frame = frame.visible()?;
             let keys = destination.sort_keys(frame.schema())?;
             if keys.is_empty() { Ok(frame) } else { frame.then(|plan| plan.sort(keys)) }
         })?;
-        let writer = destination.writer(&plan.schema(), &|path| plan.reads(path))?;
-        Job::start(plan, None, options)?.drain(writer, Writer::write, Writer::commit)
+        let snapshot = rand::random_range(1..i64::MAX);
+        if !write.append {
+            let writer = destination.writer(&plan.schema(), &|path| plan.reads(path))?;
+            return Job::start(plan, None, options)?.drain(writer, Writer::write, |writer| writer.commit(snapshot));
+        }
+
+        let mut pledge = Pledge::take(&plan, table, snapshot, options)?;
+        let stats = if destination.has_snapshot(pledge.snapshot) {
+            let note = format!("{table}: a run of this job that did not finish has appended its rows already.");
+            options.tell(Progress::Note(&note));
+            if options.journal.is_none() {
+                journal::remove(&journal_folder::choose(&plan, None, options)?, plan.subset)?;
+            }
+            Stats::of_nothing(options, |path| plan.reads(path))?
+        } else {
+            let writer = destination.writer(&plan.schema(), &|path| plan.reads(path))?;
+            let write = |writer: &mut Writer, batch: &RecordBatch| Ok(writer.write(batch)?);
+            Job::start(plan, None, options)?.drain(writer, write, |writer| -> Result<()> {
+                pledge.make()?;
+                Ok(writer.commit(pledge.snapshot)?)
+            })?
+        };
+        pledge.redeem()?;
+        Ok(Stats { appended: true, ..stats })
     }
 }
 

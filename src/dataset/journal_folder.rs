@@ -33,12 +33,9 @@ pub(super) fn choose(plan: &Plan, output: Option<&Path>, options: &RunOptions) -
             None => output.join(".journal"),
         });
     }
-    // A container's home folder is often read-only.
-    let is_usable = |folder: &PathBuf| {
-        plan.operators.is_empty() || (fs::create_dir_all(folder).is_ok() && access(folder, Access::WRITE_OK).is_ok())
-    };
-    let own = || options.temporary_folder().join(format!("forebay-journals-{}", rustix::process::getuid().as_raw()));
-    let journals = dirs::cache_dir().map(|cache| cache.join("forebay/journals")).filter(is_usable).unwrap_or_else(own);
+    // A job with no model makes no folder.
+    let journals =
+        cached("journals").filter(|_| plan.operators.is_empty()).unwrap_or_else(|| in_cache("journals", options));
     // As beside a file, one output has one journal, whatever else in the command changes.
     let url = output.and_then(|url| store::absolute(url).ok()).map(|url| url.components().collect::<PathBuf>());
     let id = url.map_or(plan.id, |url| xxh3_128(url.as_os_str().as_encoded_bytes()));
@@ -48,6 +45,17 @@ pub(super) fn choose(plan: &Plan, output: Option<&Path>, options: &RunOptions) -
         remove_forgotten(&journals, &journal);
     }
     Ok(journal)
+}
+
+/// The folder `name` in the user's cache, or else in the temporary folder, as a container's home is often read-only.
+pub(super) fn in_cache(name: &str, options: &RunOptions) -> PathBuf {
+    let is_usable = |folder: &PathBuf| fs::create_dir_all(folder).is_ok() && access(folder, Access::WRITE_OK).is_ok();
+    let own = || options.temporary_folder().join(format!("forebay-{name}-{}", rustix::process::getuid().as_raw()));
+    cached(name).filter(is_usable).unwrap_or_else(own)
+}
+
+fn cached(name: &str) -> Option<PathBuf> {
+    dirs::cache_dir().map(|cache| cache.join("forebay").join(name))
 }
 
 /// Nobody sees the journals in the cache, so one whose job is never finished, as after `| head`, would stay for ever.

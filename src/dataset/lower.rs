@@ -44,6 +44,7 @@ pub(super) struct Found {
     pub(super) sources: Vec<Source>,
     pub(super) scans: Vec<Scan>,
     pub(super) iceberg: Vec<IcebergScan>,
+    pub(super) in_memory: Vec<super::memory::Table>,
     /// The tables whose rows are counted already.
     pub(super) lengths: Vec<(Arc<dyn TableProvider>, u64)>,
     /// The models, each after those that feed it.

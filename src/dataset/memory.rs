@@ -12,16 +12,19 @@ use arrow::ipc::writer::StreamWriter;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use datafusion::catalog::streaming::StreamingTable;
+use datafusion::common::hash_utils::{RandomState, with_hashes};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::PartitionStream;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
+use xxhash_rust::xxh3::Xxh3;
 
 use super::frame::Frame;
 use super::lower::{Lowering, Wants};
 use super::physical::{data_bytes, owned};
 use super::stage::new_batch;
 use super::{Dataset, Input, SortKey};
+use crate::engine::lock;
 use crate::io::unpacked;
 use crate::{Error, Result};
 
@@ -66,6 +69,7 @@ impl Memory {
         let fields = Vec::from_iter(schema.fields().iter().map(|field| unpacked(field)));
         let schema = Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone()));
         let table = Table { schema: Arc::clone(&schema), batches: Arc::clone(batches) };
+        lock(&lowering.found).in_memory.push(self.table.clone());
         let slices = Slices { table, bytes: lowering.batch_bytes(wants), copy: wants.small_batches };
         let table = StreamingTable::try_new(schema, vec![Arc::new(slices)])?;
         Ok(Frame { partitions: self.partitions, ..lowering.table(Arc::new(table), Some(self.table.rows()))? })
@@ -75,6 +79,18 @@ impl Memory {
 impl Table {
     fn rows(&self) -> u64 {
         self.batches.iter().map(|batch| batch.num_rows() as u64).sum()
+    }
+
+    /// Changes if a value does.
+    pub(super) fn fingerprint(&self) -> Result<u64> {
+        let mut all = Xxh3::new();
+        for column in self.batches.iter().flat_map(RecordBatch::columns) {
+            with_hashes([column], &RandomState::with_seed(0), |hashes| {
+                all.update(arrow::datatypes::ToByteSlice::to_byte_slice(hashes));
+                Ok(())
+            })?;
+        }
+        Ok(all.digest())
     }
 
     fn encode(&self) -> Result<Vec<u8>, ArrowError> {

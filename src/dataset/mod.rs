@@ -29,6 +29,7 @@ mod ops;
 mod options;
 mod physical;
 mod plan;
+mod pledge;
 mod report;
 mod run;
 mod session;

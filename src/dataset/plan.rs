@@ -54,6 +54,7 @@ pub(super) struct Plan {
     /// The same files, once checked.
     pub(super) scans: Vec<Scan>,
     iceberg: Vec<IcebergScan>,
+    pub(super) in_memory: Vec<super::memory::Table>,
     /// For each model, the small table that it loads whole.
     side_tables: Vec<Option<Scan>>,
     lengths: Vec<(Arc<dyn TableProvider>, u64)>,
@@ -147,7 +148,7 @@ impl Plan {
     }
 
     fn of(frame: &Frame, lowering: &Lowering, found: Found, subset: Option<u64>) -> Result<Self> {
-        let Found { sources, mut scans, iceberg, lengths, operators, meters, earlier, side_tables } = found;
+        let Found { sources, mut scans, iceberg, in_memory, lengths, operators, meters, earlier, side_tables } = found;
         let options = &lowering.options;
         scans.extend(side_tables);
         let side_tables = operators
@@ -175,6 +176,7 @@ impl Plan {
             sources,
             scans,
             iceberg,
+            in_memory,
             side_tables,
             lengths,
             logical,

@@ -1,5 +1,9 @@
 """REST catalogs and S3 Tables, against a stand-in on loopback."""
 
+import os
+import subprocess
+import sys
+
 import pyarrow as pa
 import pytest
 from iceberg_rest import Refusal, RestCatalog, check_signature
@@ -62,6 +66,37 @@ def test_an_append_lands_exactly_once(forebay, server, trouble):
     server.around_commit = troubled
     forebay("sql", "SELECT 3 AS id", "-o", f"iceberg:{server.url}/db.t?append")
     assert ids(server) == ([1, 2, 3] if trouble == "a rival commits first" else [1, 3])
+
+
+@pytest.mark.parametrize("rows", ["fb.from_items([{'id': id}])", "fb.read_csv('in.csv')"])
+@pytest.mark.parametrize("landed", [True, False])
+def test_an_append_that_is_killed_in_its_commit_lands_once_when_run_again(server, tmp_path, rows, landed):
+    script = f"import forebay as fb, sys; id = int(sys.argv[1]); {rows}.write_iceberg('db.t', location='{server.url}', append=True)"
+    source, environment = tmp_path / "in.csv", os.environ | {"XDG_CACHE_HOME": str(tmp_path / ".cache")}
+
+    def append(value, killed=False):
+        if not source.exists() or source.read_text() != f"id\n{value}\n":
+            source.write_text(f"id\n{value}\n")
+
+        def die(commit):
+            answer = commit() if landed else None
+            job.kill()
+            job.wait()
+            return answer
+
+        server.around_commit = die if killed else lambda commit: commit()
+        job = subprocess.Popen([sys.executable, "-c", script, str(value)], cwd=tmp_path, env=environment)
+        assert job.wait() == (-9 if killed else 0)
+
+    append(1, killed=True)
+    append(1)
+    assert ids(server) == [1]
+    append(1)
+    assert ids(server) == [1, 1]
+    # Other rows are another job.
+    append(2, killed=True)
+    append(3)
+    assert ids(server) == ([1, 1, 2, 3] if landed else [1, 1, 3])
 
 
 def test_an_append_stops_if_the_columns_change_under_it(forebay, server):

@@ -81,6 +81,10 @@ impl Destination {
         layout.and_then(|layout| layout.sort_keys(columns)).map_err(failed(&self.table))
     }
 
+    pub(crate) fn has_snapshot(&self, id: i64) -> bool {
+        self.existing.as_ref().is_some_and(|table| table.metadata.snapshot_by_id(id).is_some())
+    }
+
     /// Starts writing. A table for whose location `is_input` holds is not replaced.
     pub(crate) fn writer(self, columns: &Schema, is_input: &dyn Fn(&Path) -> bool) -> io::Result<Writer> {
         let fault = failed(self.table.to_string());
@@ -181,14 +185,14 @@ impl Writer {
         self.files.write(batch).map_err(failed(&self.destination.table))
     }
 
-    pub(crate) fn commit(mut self) -> io::Result<()> {
+    /// Makes the snapshot `id`, unless the table has it already.
+    pub(crate) fn commit(mut self, id: i64) -> io::Result<()> {
         let destination = Arc::clone(&self.destination);
-        destination.runtime.block_on(self.keep_trying()).map_err(failed(&destination.table))
+        destination.runtime.block_on(self.keep_trying(id)).map_err(failed(&destination.table))
     }
 
-    async fn keep_trying(&mut self) -> Result<()> {
+    async fn keep_trying(&mut self, id: i64) -> Result<()> {
         self.files.close()?;
-        let id = rand::random_range(1..i64::MAX);
         let waits = ExponentialBuilder::new().with_min_delay(Duration::from_millis(50)).with_jitter();
         let mut waits = waits.with_max_delay(Duration::from_secs(2)).with_max_times(15).build();
         loop {
