@@ -9,16 +9,17 @@ import traceback
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from features import answers, bucket, inputs
-from features.feature import ARROW, PARQUET, Feature
+from features.feature import ARROW, INTERFACES, PARQUET, Feature
 from harness import launch
 from harness.machine import ROOT
 
 # A process repeats its call until it has made this many, or spent this long.
-CALLS, CALL_SECONDS = 5, 1.5
+CALLS, CALL_SECONDS = 5, 1.0
 # On a small input, a process that is shorter than this is started a second time.
 SHORT_SECONDS = 1.5
 MOST_SECONDS = 90
@@ -75,10 +76,12 @@ class Bench:
     ) -> dict[str, Timing]:
         timings, expected = {}, None
         for side in sides:
+            attempt = partial(self.run, feature, side, folder, variables)
+            once = attempt if side in INTERFACES else partial(launch.retrying_a_hang, side, attempt)
             try:
-                runs = [self.run(feature, side, folder, variables)]
+                runs = [once()]
                 starts = max(self.repeats, 2 if is_small and runs[0][0] < SHORT_SECONDS else 1)
-                runs += [self.run(feature, side, folder, variables) for _ in range(1, starts)]
+                runs += [once() for _ in range(1, starts)]
                 timings[side] = fastest([timing for _, timing in runs])
                 answer = answers.read(feature, folder, feature.output or (PARQUET if side == "CLI" else ARROW))
                 if expected is None:

@@ -12,9 +12,9 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import IO, Any, NoReturn
+from typing import IO, Any, NoReturn, TypeVar
 
 import psutil
 
@@ -27,7 +27,8 @@ QUIET = {
     "DAFT_ANALYTICS_ENABLED": "0",
     "DO_NOT_TRACK": "1",
 }
-STALL_SECONDS = 15
+STALL_SECONDS = 8
+T = TypeVar("T")
 
 
 class Failed(Exception):
@@ -70,6 +71,15 @@ def end_if_stalled(pid: int, deadline: float, finished: threading.Event, stalled
                     with contextlib.suppress(psutil.NoSuchProcess):
                         process.kill()
             before = used
+
+
+def retrying_a_hang(name: str, attempt: Callable[[], T]) -> T:
+    """For a peer, whose hanging says nothing about forebay."""
+    try:
+        return attempt()
+    except Stalled:
+        print(f"{name} hung, and gets a second try", file=sys.stderr)
+        return attempt()
 
 
 def run(

@@ -6,6 +6,7 @@ import sys
 import tempfile
 from dataclasses import asdict
 from fnmatch import fnmatch
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -73,16 +74,8 @@ def precisions(case: Case, asked: list[str] | None, machine: dict[str, Any]) -> 
 
 def measure(engine: str, case: Case, precision: str, inputs: Inputs, args: argparse.Namespace) -> Result:
     job = inputs.job(case, max(2, round(case.rows * args.scale)) if case.scales else case.rows)
-
-    def once() -> engines.Run:
-        try:
-            return engines.run(engine, case, precision, job, inputs, args.built / "forebay")
-        except launch.Stalled:
-            if engine == "forebay":
-                raise
-            print(f"{engine} hung, and gets a second try", file=sys.stderr)
-            return engines.run(engine, case, precision, job, inputs, args.built / "forebay")
-
+    attempt = partial(engines.run, engine, case, precision, job, inputs, args.built / "forebay")
+    once = attempt if engine == "forebay" else partial(launch.retrying_a_hang, engine, attempt)
     runs = [once()]
     is_short = runs[0].seconds < SHORT_SECONDS or case.table is Table.STARTUP
     runs += [once() for _ in range(1, max(args.repeats, SHORT_REPEATS if is_short else 1))]

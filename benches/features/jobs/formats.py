@@ -1,9 +1,7 @@
-"""Reading and writing each format. A write starts from Parquet. Peers are told which column holds times, if they ask."""
-
-from typing import Any
+"""Reading and writing each format. A write starts from Parquet."""
 
 from features.feature import Feature, Job
-from features.jobs.tables import PARCELS, ROWS, sql
+from features.jobs.tables import PARCELS, ROWS, sql, with_times
 
 # JSON is longer, and a workbook is slow and holds only a million rows.
 FORMATS = {
@@ -44,16 +42,12 @@ def arrow_reader(kind: str) -> Job:
     return lambda dataset: dataset.dataset(f"parcels.{kind}", format=kind).to_table()
 
 
-def times(pl: Any) -> dict[str, Any]:
-    return {"scanned": pl.Datetime}
-
-
 FEATURES = [
     read(
         "csv",
         lambda fb: fb.read_csv("parcels.csv"),
         {
-            "Polars": lambda pl: pl.scan_csv("parcels.csv", schema_overrides=times(pl)),
+            "Polars": lambda pl: with_times(pl, pl.scan_csv("parcels.csv")),
             "DuckDB": lambda db: db.read_csv("parcels.csv"),
             "PyArrow": arrow_reader("csv"),
         },
@@ -63,7 +57,7 @@ FEATURES = [
         "jsonl",
         lambda fb: fb.read_json("parcels.jsonl"),
         {
-            "Polars": lambda pl: pl.scan_ndjson("parcels.jsonl", schema_overrides=times(pl)),
+            "Polars": lambda pl: with_times(pl, pl.scan_ndjson("parcels.jsonl")),
             "DuckDB": lambda db: db.sql("SELECT * REPLACE (scanned::TIMESTAMP AS scanned) FROM 'parcels.jsonl'"),
         },
     ),

@@ -36,6 +36,12 @@ def in_openvino(task: str, **form: str) -> dict[str, list[Any]]:
     return decoder.answer(prompts)
 
 
+def generate_in_openvino(task: str, **form: str) -> None:
+    with setting_up():
+        from peers import results
+    results.write(in_openvino(task, **form), Path(PARQUET))
+
+
 def generate(task: str, title: str, rows: int, flags: Sequence[str], settings: dict[str, Any], **form: str) -> Feature:
     """The folder `task` holds the notes and the examples."""
     notes, examples = f"{task}/notes.csv", f"{task}/examples.csv"
@@ -48,7 +54,7 @@ def generate(task: str, title: str, rows: int, flags: Sequence[str], settings: d
         [task, WEIGHTS],
         ["generate", notes, "--prompt", "{note}", *flags, "-o", PARQUET],
         lambda fb: fb.read_csv(notes).generate("{note}", **settings),
-        {"OpenVINO": lambda _: in_openvino(task, **form)},
+        {"OpenVINO": lambda _: generate_in_openvino(task, **form)},
         output=PARQUET,
         compared=["response"],
         agreement=NEAR_TIES,

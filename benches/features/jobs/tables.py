@@ -8,7 +8,7 @@ from features.feature import PARQUET, Feature, Job
 from harness.machine import CORES
 from peers.cluster import start_ray
 
-ROWS = (10_000, 3_000_000)
+ROWS = (10_000, 2_000_000)
 PARCELS, PRODUCTS = "parcels.parquet", "products.parquet"
 MEASURES = ["grams", "km", "price"]
 MEMORY_LIMIT = "250MB"
@@ -71,8 +71,13 @@ MONTHLY = """SELECT depot, month(scanned) AS month, count(*), avg(price) FROM 'p
     WHERE NOT fragile GROUP BY ALL"""
 
 
+def with_times(pl: Any, rows: Any) -> Any:
+    """Polars is twice as fast when it is told the format."""
+    return rows.with_columns(pl.col("scanned").str.to_datetime("%Y-%m-%d %H:%M:%S%.f", cache=False))
+
+
 def monthly_in_polars(pl: Any) -> Any:
-    sturdy = pl.scan_csv("parcels/*.csv", schema_overrides={"scanned": pl.Datetime}).filter(~pl.col("fragile"))
+    sturdy = with_times(pl, pl.scan_csv("parcels/*.csv").filter(~pl.col("fragile")))
     return sturdy.group_by("depot", month=pl.col("scanned").dt.month()).agg(pl.len(), pl.mean("price"))
 
 

@@ -68,10 +68,9 @@ def traffic_in_pandas(pd: Any) -> None:
     details = ["Nome via", "direzione", "stato", "longitudine", "latitudine"]
     sensors = readings.groupby(SENSOR, as_index=False)[details].first()
     hours = {name: int(name[:2]) for name in readings.columns if ":" in name}
-    long = readings.melt(["data", SENSOR], list(hours), var_name="hours")
-    measures = long.assign(time=long["data"] + pd.to_timedelta(long["hours"].map(hours), "h"))[
-        ["time", SENSOR, "value"]
-    ]
+    long = readings.rename(columns=hours).melt(["data", SENSOR], list(hours.values()), var_name="hour")
+    long["time"] = long["data"] + long["hour"].to_numpy("int64").astype("timedelta64[h]")
+    measures = long[["time", SENSOR, "value"]]
     cars = measures.merge(sensors[[SENSOR, "Nome via"]]).groupby("Nome via")["value"].sum()
     busiest = cars.nlargest(3).reset_index()
     for name, frame in {"readings": readings, "sensors": sensors, "measures": measures, "busiest": busiest}.items():
