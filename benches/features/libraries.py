@@ -55,7 +55,6 @@ LIBRARIES = {
     "Dask": Library("dask.dataframe"),
     "DataFusion": Library("datafusion"),
     "DuckDB": Library("duckdb", save_duckdb, lambda rows: rows.to_arrow_table()),
-    "NumPy": Library("numpy"),
     "ONNX Runtime": Library("onnxruntime"),
     "OpenVINO": Library("openvino"),
     "pandas": Library("pandas"),

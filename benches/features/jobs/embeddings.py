@@ -52,14 +52,6 @@ def search_in_duckdb(db: Any) -> Any:
     return db.sql(f"SELECT id, class, {score} AS score FROM '{VECTORS}' ORDER BY score DESC LIMIT 10")
 
 
-def search_in_numpy(np: Any) -> Any:
-    query = minilm(timed=True).embed([QUERY])[0]
-    table, vectors = read_vectors(VECTORS)
-    scores = vectors @ query
-    best = np.argpartition(-scores, 10)[:10]
-    return table.drop_columns("embedding").take(best[np.argsort(-scores[best])])
-
-
 def fit_in_forebay(fb: Any) -> None:
     fb.read_parquet(VECTORS).fit(MODEL, model=DINOV2)
 
@@ -123,7 +115,7 @@ FEATURES = [
         [VECTORS, *MINILM_FILES],
         ["search", VECTORS, "--text", QUERY, "-m", MINILM, *CPU_FLAGS, "-o", PARQUET],
         lambda fb: fb.read_parquet(VECTORS).search(QUERY, model=MINILM, **ON_CPU),
-        {"DuckDB": search_in_duckdb, "NumPy": search_in_numpy},
+        {"DuckDB": search_in_duckdb},
         output=PARQUET,
         compared=["id"],
     ),
