@@ -51,4 +51,17 @@ pub use io::{
 pub use pipeline::{Choice, Outcome, Pipeline, Python};
 pub use prompt::Error as PromptError;
 pub use report::{ClassScores, Report, ReportOptions};
-pub use tasks::{Batch, Classify, Embed, Generate, Loaded, Loading, Model, ModelOptions, pull, pull_with};
+pub use tasks::{Batch, Classify, Embed, Generate, Loaded, Loading, Model, ModelOptions, pull};
+
+/// The manual's Rust, which `cargo test` compiles.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../docs/embeddings.md")]
+    struct Embeddings;
+    #[doc = include_str!("../docs/rust.md")]
+    struct Rust;
+    #[doc = include_str!("../docs/structured.md")]
+    struct Structured;
+    #[doc = include_str!("../docs/tables.md")]
+    struct Tables;
+}

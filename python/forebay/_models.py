@@ -269,6 +269,7 @@ def batch(
     max_tokens: int | None = None,
     seed: int | None = None,
     encoding: str | None = None,
+    shard: str | None = None,
     kv_cache: int | str | None = None,
     overwrite: bool = False,
     **options: Unpack[ModelOptions],
@@ -276,6 +277,7 @@ def batch(
     """Answers a file of requests in OpenAI's batch format, and writes a `.jsonl` file in its result format.
 
     The models are by default those that the requests name. `max_tokens` and `seed` are for requests that give none.
+    With `shard="3/8"`, only that eighth of the requests is answered, into a folder that the other shards write too.
     """
     how = _arguments.given(
         model=_optional_path(model),
@@ -283,6 +285,7 @@ def batch(
         max_tokens=None if max_tokens is None else _arguments.whole("max_tokens", max_tokens, 1),
         seed=None if seed is None else _arguments.whole("seed", seed),
         encoding=encoding,
+        shard=shard,
         kv_cache_bytes=None if kv_cache is None else _parse("kv_cache", kv_cache),
         options=_model_options(options),
     )

@@ -66,8 +66,8 @@ pub(crate) fn prepare(dataset: Option<Dataset>, arguments: &Arguments<'_, '_>) -
             as_json(move |_| Ok(Store::from_env()?.list(Some(&project))?))
         }
         ("pull", None) => {
-            let model = arguments.parse()?;
-            as_json(move |options| forebay::pull_with(model, options))
+            let model: String = arguments.parse()?;
+            as_json(move |options| forebay::pull(&model, options))
         }
         (action, _) => return Err(PyValueError::new_err(format!("there is no action {action:?}"))),
     })

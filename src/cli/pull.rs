@@ -1,8 +1,9 @@
 //! `forebay pull`.
 
 use std::process::ExitCode;
+use std::sync::Arc;
 
-use forebay::{Progress, Result};
+use forebay::{Result, RunOptions};
 
 use super::report::Reporter;
 
@@ -19,8 +20,9 @@ pub(super) struct Arguments {
 }
 
 impl Arguments {
-    pub(super) fn run(self, reporter: &Reporter) -> Result<ExitCode> {
-        let folder = forebay::pull(&self.model, &|download| reporter.show(Progress::Downloading(&download)))?;
+    pub(super) fn run(self, reporter: &Arc<Reporter>) -> Result<ExitCode> {
+        let options = RunOptions { observer: Some(reporter.observer()), ..RunOptions::default() };
+        let folder = forebay::pull(&self.model, &options)?;
         reporter.clear();
         super::print::line(&folder.to_string_lossy())?;
         Ok(ExitCode::SUCCESS)

@@ -64,7 +64,7 @@ impl Dataset {
 
 fn origin_of(plan: &Plan) -> Result<Origin> {
     let mut inputs = plan.input_names();
-    for model in plan.operators.iter().filter_map(|operator| operator.model.weights()) {
+    for model in plan.operators.iter().flat_map(|operator| operator.model.weights()) {
         inputs.push(artifacts::resolve(model, Kind::Model)?.map_or(model.into(), |artifact| artifact.address));
     }
     Ok(Origin { inputs, ..Origin::default() })

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use datafusion::logical_expr::LogicalPlan;
 use serde::{Deserialize, Serialize};
 
 use super::frame::Frame;
@@ -10,7 +11,8 @@ use super::lower::{Lowering, Wants};
 use super::memory::Memory;
 use super::{SortKey, Sql};
 use crate::Result;
-use crate::io::{IcebergTable, Source};
+use crate::engine::lock;
+use crate::io::{IcebergTable, Scan, Source};
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -18,8 +20,22 @@ pub(super) enum Input {
     Memory(Memory),
     Sql(Arc<Sql>),
     Iceberg(IcebergTable),
+    /// A part of a running job's plan.
+    #[serde(skip)]
+    Lowered(Arc<LogicalPlan>),
     #[serde(untagged)]
     Files(Source),
+    #[serde(untagged, skip_deserializing)]
+    Checked(Checked),
+}
+
+/// Files that have been listed, downloaded and counted already.
+#[derive(Clone, Serialize)]
+#[serde(transparent)]
+pub(super) struct Checked {
+    pub(super) source: Source,
+    #[serde(skip)]
+    pub(super) scan: Scan,
 }
 
 impl Input {
@@ -29,6 +45,14 @@ impl Input {
             Self::Sql(sql) => sql.lower(lowering, wants),
             Self::Iceberg(table) => lowering.iceberg(table.clone(), wants),
             Self::Files(source) => lowering.scan(source.clone(), wants),
+            Self::Lowered(plan) => Ok(Frame::new(LogicalPlan::clone(plan))),
+            Self::Checked(Checked { source, scan }) => {
+                let mut found = lock(&lowering.found);
+                found.sources.push(source.clone());
+                found.scans.push(scan.clone());
+                drop(found);
+                lowering.scan(source.clone(), wants)
+            }
         }
     }
 
@@ -45,7 +69,8 @@ impl fmt::Debug for Input {
             Self::Memory(memory) => memory.fmt(f),
             Self::Sql(sql) => sql.fmt(f),
             Self::Iceberg(table) => table.fmt(f),
-            Self::Files(source) => source.fmt(f),
+            Self::Lowered(plan) => plan.display_indent().to_string().fmt(f),
+            Self::Files(source) | Self::Checked(Checked { source, .. }) => source.fmt(f),
         }
     }
 }

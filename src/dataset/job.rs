@@ -15,7 +15,7 @@ use datafusion::execution::SendableRecordBatchStream;
 use futures::StreamExt;
 
 use super::plan::Plan;
-use super::{Cancel, Progress, RunOptions, Stats, journal_folder, system};
+use super::{Cancel, Progress, RunOptions, Stats, classes, journal_folder, system};
 use crate::engine::{Clock, Meter, Settings, Stage, journal, lock};
 use crate::io::Output;
 use crate::{Error, Result};
@@ -60,11 +60,12 @@ impl Job {
         let loading_started = Instant::now();
         let mut pools = Vec::new();
         for (index, operator) in plan.operators.iter().enumerate() {
+            let classes = classes::of(&plan, operator, options)?;
             if let Some(remote) = &operator.remote {
-                remote.assign(operator, plan.inputs(), (&journal, plan.subset), plan.most_rows(operator))?;
+                remote.assign(operator, classes, (&journal, plan.subset), plan.most_rows(operator))?;
                 continue;
             }
-            let loaded = operator.load(plan.side_table(index)?, plan.inputs(), cores, options)?;
+            let loaded = operator.load(plan.side_table(index)?, classes, cores, options)?;
             stats.device.get_or_insert(loaded.device);
             stats.precision.get_or_insert(loaded.precision);
             pools.push(loaded.pool);

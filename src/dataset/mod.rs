@@ -25,6 +25,7 @@ mod look;
 mod lower;
 mod memory;
 mod named;
+mod node;
 mod ops;
 mod options;
 mod physical;

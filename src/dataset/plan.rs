@@ -24,6 +24,7 @@ use super::inference::{InferenceNode, Operator};
 use super::input::Input;
 use super::job::Earlier;
 use super::lower::{Found, Lowering, Wants, open};
+use super::node::extension;
 use super::physical::on_all_cores;
 use super::stage::StageNode;
 use super::{Dataset, Progress, RunOptions, session, trial};
@@ -58,6 +59,8 @@ pub(super) struct Plan {
     /// For each model, the small table that it loads whole.
     side_tables: Vec<Option<Scan>>,
     lengths: Vec<(Arc<dyn TableProvider>, u64)>,
+    /// The logical plan before it was optimised.
+    pub(super) lowered: LogicalPlan,
     logical: LogicalPlan,
     physical: Arc<dyn ExecutionPlan>,
     /// The physical plan's, but for what [`pin_models`](Self::pin_models) adds.
@@ -179,6 +182,7 @@ impl Plan {
             in_memory,
             side_tables,
             lengths,
+            lowered: frame.plan.clone(),
             logical,
             schema: mark_mixed(&frame.plan, physical.schema())?,
             physical: on_all_cores(without_gathering(physical)?, memory)?,
@@ -212,12 +216,6 @@ impl Plan {
     pub(super) fn input_names(&self) -> Vec<String> {
         let files = self.scans.iter().chain(self.side_tables.iter().flatten()).flat_map(Scan::names).cloned();
         files.chain(self.iceberg.iter().map(|table| table.source.to_string())).collect()
-    }
-
-    /// All of each input that is not in memory.
-    pub(super) fn inputs(&self) -> Vec<Dataset> {
-        let tables = self.iceberg.iter().map(|table| Dataset::read_iceberg((*table.source).clone()));
-        self.sources.iter().cloned().map(Dataset::read).chain(tables).collect()
     }
 
     /// Of everything that the job reads.
@@ -276,8 +274,8 @@ impl Plan {
             }
             LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) | LogicalPlan::Union(_) => (below(), None),
             _ if extension::<InferenceNode>(plan).is_some() => (below(), None),
-            _ if extension::<StageNode>(plan).is_some_and(|node| node.stage.row_for_row()) => (below(), None),
-            _ => (extension::<StageNode>(plan).and_then(|node| node.stage.most_rows()).filter(|_| !exact), None),
+            _ if extension::<StageNode>(plan).is_some_and(|node| node.operator.row_for_row()) => (below(), None),
+            _ => (extension::<StageNode>(plan).and_then(|node| node.operator.most_rows()).filter(|_| !exact), None),
         };
         rows.into_iter().chain(fetch.filter(|_| rows.is_some() || !exact).map(|rows| rows as u64)).min()
     }
@@ -318,17 +316,10 @@ pub(super) fn whole(scan: &Scan) -> Result<RecordBatch> {
     Ok(arrow::compute::concat_batches(&scan.schema(), &batches)?)
 }
 
-fn extension<T: 'static>(plan: &LogicalPlan) -> Option<&T> {
-    match plan {
-        LogicalPlan::Extension(extension) => extension.node.as_any().downcast_ref(),
-        _ => None,
-    }
-}
-
 /// Whether the operator draws on the session's half of the memory.
 fn holds_rows(plan: &LogicalPlan) -> bool {
     matches!(plan, LogicalPlan::Sort(_) | LogicalPlan::Aggregate(_) | LogicalPlan::Join(_) | LogicalPlan::Window(_))
-        || extension::<StageNode>(plan).is_some_and(|node| !node.stage.row_for_row())
+        || extension::<StageNode>(plan).is_some_and(|node| !node.operator.row_for_row())
 }
 
 /// A filter gathers thousands of rows, whatever their size, before it passes any on. With a batch size of one

@@ -69,8 +69,11 @@ impl QueryPlanner for Planner {
         plan: &LogicalPlan,
         session: &SessionState,
     ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
-        DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(inference::Planner), Arc::new(stage::Planner)])
-            .create_physical_plan(plan, session)
-            .await
+        DefaultPhysicalPlanner::with_extension_planners(vec![
+            Arc::new(inference::Planner::new()),
+            Arc::new(stage::Planner::new()),
+        ])
+        .create_physical_plan(plan, session)
+        .await
     }
 }

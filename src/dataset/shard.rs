@@ -17,6 +17,7 @@ use super::plan::Plan;
 use super::{Dataset, Partitioning, Step};
 use crate::engine::lock;
 use crate::io::{KEY, Shard, Share, Source, WriteOptions, store};
+use crate::tasks::unstored;
 use crate::{Error, Result};
 
 /// The settings of a model that may differ between nodes, since they change only the rounding.
@@ -77,8 +78,10 @@ impl Dataset {
     fn model_folders(&self) -> Result<Vec<String>> {
         let mut fingerprints = Vec::new();
         for model in self.steps.iter().filter_map(Step::model) {
-            if let Some(folder) = model.weights().filter(|name| Path::new(name).is_dir()) {
-                fingerprints.push(ModelFiles::locate(folder, &|_| ())?.fingerprint()?);
+            for name in model.weights().into_iter().map(unstored) {
+                if let Some(folder) = Some(name?).filter(|name| Path::new(name).is_dir()) {
+                    fingerprints.push(ModelFiles::locate(&folder, &|_| ())?.fingerprint()?);
+                }
             }
         }
         Ok(fingerprints)

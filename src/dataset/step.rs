@@ -10,7 +10,8 @@ use super::lower::{Lowering, Wants};
 use super::ops::{Aggregate, Aggregation, Join, Melt, Partitioning, Resample, Rolling, SortKey};
 use super::shard::Cut;
 use super::user::{MapStep, OnImage};
-use super::{Dataset, Expr};
+use super::{Dataset, Expr, batch};
+use crate::tasks::batch::Requests;
 use crate::tasks::{Classify, Embed, Generate, Model};
 use crate::{Error, Result};
 
@@ -42,6 +43,7 @@ pub(super) enum Step {
     Classify(Arc<Classify>),
     Embed(Arc<Embed>),
     Generate(Arc<Generate>),
+    Batch(Arc<Requests>),
     Nearest(Nearest),
     OnImage(Box<OnImage>),
     #[serde(skip)]
@@ -57,6 +59,7 @@ impl Step {
             Self::Classify(task) => Some(task.clone()),
             Self::Embed(task) => Some(task.clone()),
             Self::Generate(task) => Some(task.clone()),
+            Self::Batch(task) => Some(task.clone()),
             Self::OnImage(on_image) => on_image.step.model(),
             Self::Infer(model) => Some(Arc::clone(model)),
             _ => None,
@@ -146,6 +149,7 @@ impl Step {
             Self::Rolling(window, aggregates) => frame.rolling(window, aggregates, sorted),
             Self::Cumsum(names) => frame.cumsum(names),
             Self::OnImage(on_image) => on_image.lower(frame, sorted, lowering, wants),
+            Self::Batch(requests) => batch::lower(requests, frame, lowering),
             Self::Map(step) => step.lower(frame, lowering),
             _ => lowering.infer(frame, self.model().ok_or_else(|| Error::bug(format!("{self:?} has no lowering")))?),
         }

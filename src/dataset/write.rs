@@ -9,7 +9,7 @@ use super::{Dataset, Progress, RunOptions, SortKey, Stats};
 use crate::Result;
 use crate::io::artifacts::{Address, Kind};
 use crate::io::iceberg::parse_address;
-use crate::io::{Output, PARTITION, WriteOptions};
+use crate::io::{ENCODED, Output, PARTITION, WriteOptions};
 
 impl Dataset {
     /// Runs the job into a path or URL: one file, in the format of its extension; a folder of Parquet parts if
@@ -35,7 +35,7 @@ impl Dataset {
         let end = |frame: Frame| {
             how.check_columns(frame.schema(), frame.partitions)?;
             // Sorted rows need only one file open at a time, however many folders there are.
-            frame.retain(|name| !is_hidden(name) || (by_partition && name == PARTITION))?.sort(&keys)
+            frame.retain(|name| !is_hidden(name) || name == ENCODED || (by_partition && name == PARTITION))?.sort(&keys)
         };
         let wants = Wants { partitions: by_partition, ..Wants::default() };
         let shard = how.shard.map(|shard| self.clone().shard(shard)).transpose()?;

@@ -60,6 +60,11 @@ impl Source {
 
     /// The same, but with [`Depth::Sample`] the types may not be [settled](Scan::is_settled) yet.
     pub(crate) fn look(&self, depth: Depth) -> Result<Scan> {
+        self.look_at_lines(depth, &mut |_| ())
+    }
+
+    /// The same, and shows `see` each row of [`Source::Lines`] as it is counted.
+    pub(crate) fn look_at_lines(&self, depth: Depth, see: &mut dyn FnMut(&str)) -> Result<Scan> {
         let (names, inputs) = self.locate()?;
         let (listing, table) = match self {
             Self::Images { .. } => (Photos::list(&inputs)?, None),
@@ -68,7 +73,7 @@ impl Source {
                 (listing, Some(table))
             }
             Self::Lines { encoding, .. } => {
-                let (listing, table) = Table::open_lines(&inputs, encoding.clone())?;
+                let (listing, table) = Table::open_lines(&inputs, encoding.clone(), see)?;
                 (listing, Some(table))
             }
         };

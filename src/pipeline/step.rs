@@ -134,7 +134,10 @@ impl Step {
                 let named = Named::new(task, settings.clone());
                 need(vec![input.clone()], Role::Rows);
                 need(named.files(), Role::Rows);
-                need(Vec::from_iter(named.model(&ModelOptions::default())?.0.weights().map(String::from)), Role::Model);
+                need(
+                    Vec::from_iter(named.model(&ModelOptions::default())?.0.weights().into_iter().map(String::from)),
+                    Role::Model,
+                );
                 json!({ *task: settings })
             }
             Task::Fit { input, fit } => {

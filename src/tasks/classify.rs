@@ -6,14 +6,13 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Float32Array, Int64Array, ListArray, StringArray, StructArray};
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema};
-use forebay_models::{Head, ImageModel, Photo, Scored};
+use forebay_models::{BadRow, Head, ImageActor, ImageModel, Photo, Scored};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::photos::{self, Photos};
+use super::photos::{self, Answers};
 use super::placement::Placement;
 use super::{Embed, Loaded, Loading, Model, ModelOptions, image_actors, zero_shot};
-use crate::engine::{Locating, Row, RowError, Scratch, Task};
 use crate::{Error, Result};
 
 /// Labels each row's photo. It adds `label`, `label_id`, `score`, then `top_k` if that is above 1, and `error`.
@@ -45,6 +44,11 @@ impl Classify {
     /// names of its folders.
     pub fn zero_shot(labels: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Stated { labels: Some(labels.into_iter().map(Into::into).collect()), ..Stated::default() }.into()
+    }
+
+    /// Whether the labels are the input's classes.
+    pub(crate) fn takes_classes(&self) -> bool {
+        self.labels.as_ref().is_some_and(Vec::is_empty)
     }
 }
 
@@ -86,8 +90,8 @@ impl Model for Classify {
         "classify"
     }
 
-    fn weights(&self) -> Option<&str> {
-        Some(&self.model)
+    fn weights(&self) -> Vec<&str> {
+        vec![&self.model]
     }
 
     fn options(&self) -> &ModelOptions {
@@ -112,10 +116,8 @@ impl Model for Classify {
     }
 
     fn load(&self, loading: Loading<'_>) -> Result<Loaded> {
-        let listed = match &self.labels {
-            Some(labels) if labels.is_empty() => Some((loading.classes)()?),
-            labels => labels.clone(),
-        };
+        let listed =
+            if self.takes_classes() { Some(zero_shot::of_classes(&loading.classes)?) } else { self.labels.clone() };
         let placement = Placement::new(&self.model, &self.options, &loading)?;
         let files = &placement.files;
         let texts = listed.as_ref().map(|labels| zero_shot::texts(labels, self.label_template.as_deref()));
@@ -132,15 +134,12 @@ impl Model for Classify {
         let labels = models[0].labels().to_vec();
         let top_k = self.top_k.min(labels.len());
 
-        let (photos, actors) = image_actors::start(&models, &placement, &self.options, move |actor, photos| {
-            let guesses = |row: Vec<Scored>| Guesses::from_iter(row.iter().map(|guess| (guess.id, guess.score)));
-            Ok(actor.classify_photos(photos, top_k)?.into_iter().map(|row| row.map(guesses)).collect())
-        })?;
         let mut settings = json!({ "task": "classify", "top_k": top_k });
         if let Some(texts) = texts {
             settings["labels"] = texts.into();
         }
-        placement.pool(Labelling { photos, labels, top_k, lists_guesses: self.top_k > 1 }, actors, settings)
+        let answers = Labelling { labels, top_k, lists_guesses: self.top_k > 1 };
+        image_actors::pool(&models, &placement, &self.options, answers, settings)
     }
 }
 
@@ -157,7 +156,6 @@ fn guess_field() -> FieldRef {
 }
 
 struct Labelling {
-    photos: Photos,
     labels: Vec<String>,
     top_k: usize,
     lists_guesses: bool,
@@ -175,27 +173,15 @@ impl Labelling {
     }
 }
 
-impl Task for Labelling {
-    type Input = Photo;
+impl Answers for Labelling {
     type Answer = Guesses;
 
-    fn locate(&self, row: Row<'_>, may_be_finished: bool) -> Option<Locating> {
-        self.photos.locate(row, may_be_finished)
+    fn ask(&self, actor: &mut dyn ImageActor, photos: &[Photo]) -> Result<Vec<Result<Guesses, BadRow>>> {
+        let guesses = |row: Vec<Scored>| Guesses::from_iter(row.iter().map(|guess| (guess.id, guess.score)));
+        Ok(actor.classify_photos(photos, self.top_k)?.into_iter().map(|row| row.map(guesses)).collect())
     }
 
-    fn identify(&self, row: Row<'_>, identity: &mut Vec<u8>) -> Result<(), RowError> {
-        self.photos.identify(row, identity)
-    }
-
-    fn prepare(&self, row: Row<'_>, scratch: &Scratch) -> Result<Photo, RowError> {
-        self.photos.prepare(row, scratch)
-    }
-
-    fn input_bytes(&self, photo: &Photo) -> usize {
-        photo.bytes()
-    }
-
-    fn answer_bytes(&self) -> usize {
+    fn bytes(&self) -> usize {
         // An id, a score and a label of typical length for each guess.
         self.top_k * 64
     }

@@ -6,15 +6,17 @@ use arrow::array::{Array, ArrayRef, AsArray, Float32Array, ListArray};
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, FieldRef, Schema};
-use forebay_models::{ImageModel, Photo, Sentence, SentenceTokenizer, TextEmbedder, image_width};
+use forebay_models::{
+    BadRow, ImageActor, ImageModel, Photo, Sentence, SentenceTokenizer, TextActor, TextEmbedder, image_width,
+};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::photos::{self, Photos};
+use super::photos::{self, Answers};
 use super::placement::Placement;
 use super::provenance::{Embedded, Provenance};
 use super::{Loaded, Loading, Model, ModelOptions, image_actors};
-use crate::engine::{Actor, Batcher, Locating, Row, RowError, Scratch, Task};
+use crate::engine::{Actor, Batcher, Row, RowError, Scratch, Task};
 use crate::{Error, Result};
 
 /// Embeds each row's photo, or its text. It adds `embedding`, a list of floats of unit length, and `error`.
@@ -46,24 +48,18 @@ impl Embed {
         let width = image_width(&placement.files)?;
         let models =
             placement.on_each_device(|runtime| Ok(ImageModel::load_encoder(&placement.files, None, runtime)?))?;
-        let (photos, actors) =
-            image_actors::start(&models, &placement, &self.options, |actor, photos| Ok(actor.embed_photos(photos)?))?;
-        placement.pool(PhotoEmbedding { photos, width }, actors, json!({ "task": "embed", "input": "image" }))
+        let settings = json!({ "task": "embed", "input": "image" });
+        image_actors::pool(&models, &placement, &self.options, PhotoEmbedding { width }, settings)
     }
 
     fn load_for_texts(&self, placement: Placement) -> Result<Loaded> {
         let embedders = placement.on_each_device(|runtime| Ok(TextEmbedder::load(&placement.files, runtime)?))?;
         let mut actors = Vec::<Box<dyn Actor<Sentence, (Vec<f32>, bool)>>>::new();
-        for embedder in &embedders {
-            let count = self.options.actors.unwrap_or_else(|| embedder.default_actors());
-            let batch_size = self.options.batch_size.unwrap_or_else(|| embedder.default_batch_size());
-            for _ in 0..count {
-                let mut actor = embedder.actor(count)?;
-                actors.push(Box::new(Batcher::new(batch_size, move |texts: &[Sentence]| {
-                    let embeddings = actor.embed(&Vec::from_iter(texts.iter().map(|text| text.ids.as_slice())))?;
-                    Ok(embeddings.into_iter().zip(texts).map(|(values, text)| Ok((values, text.is_cut))).collect())
-                })));
-            }
+        for (mut actor, batch_size) in text_actors(&embedders, self.options.actors, &self.options)? {
+            actors.push(Box::new(Batcher::new(batch_size, move |texts: &[Sentence]| {
+                let embeddings = actor.embed(&Vec::from_iter(texts.iter().map(|text| text.ids.as_slice())))?;
+                Ok(embeddings.into_iter().zip(texts).map(|(values, text)| Ok((values, text.is_cut))).collect())
+            })));
         }
         let task = TextEmbedding { tokenizer: Arc::clone(embedders[0].tokenizer()), width: embedders[0].width() };
         placement.pool(task, actors, json!({ "task": "embed", "input": "text" }))
@@ -75,8 +71,8 @@ impl Model for Embed {
         "embed"
     }
 
-    fn weights(&self) -> Option<&str> {
-        Some(self.model())
+    fn weights(&self) -> Vec<&str> {
+        vec![self.model()]
     }
 
     fn options(&self) -> &ModelOptions {
@@ -100,6 +96,22 @@ impl Model for Embed {
         let placement = Placement::new(self.model(), &self.options, &loading)?;
         if self.text_column.is_some() { self.load_for_texts(placement) } else { self.load_for_photos(placement) }
     }
+}
+
+/// `count` actors of each of `embedders` in turn, with the number of texts that each takes at once.
+pub(super) fn text_actors(
+    embedders: &[TextEmbedder],
+    count: Option<usize>,
+    options: &ModelOptions,
+) -> Result<Vec<(Box<dyn TextActor>, usize)>> {
+    let mut all = Vec::new();
+    for embedder in embedders {
+        let count = count.unwrap_or_else(|| embedder.default_actors());
+        for _ in 0..count {
+            all.push((embedder.actor(count)?, options.batch_size.unwrap_or_else(|| embedder.default_batch_size())));
+        }
+    }
+    Ok(all)
 }
 
 fn check_texts(input: &Schema, name: &str) -> Result<()> {
@@ -129,31 +141,17 @@ fn column<'a>(rows: impl Iterator<Item = Option<&'a [f32]>> + Clone) -> Result<V
 }
 
 struct PhotoEmbedding {
-    photos: Photos,
     width: usize,
 }
 
-impl Task for PhotoEmbedding {
-    type Input = Photo;
+impl Answers for PhotoEmbedding {
     type Answer = Vec<f32>;
 
-    fn locate(&self, row: Row<'_>, may_be_finished: bool) -> Option<Locating> {
-        self.photos.locate(row, may_be_finished)
+    fn ask(&self, actor: &mut dyn ImageActor, photos: &[Photo]) -> Result<Vec<Result<Vec<f32>, BadRow>>> {
+        Ok(actor.embed_photos(photos)?)
     }
 
-    fn identify(&self, row: Row<'_>, identity: &mut Vec<u8>) -> Result<(), RowError> {
-        self.photos.identify(row, identity)
-    }
-
-    fn prepare(&self, row: Row<'_>, scratch: &Scratch) -> Result<Photo, RowError> {
-        self.photos.prepare(row, scratch)
-    }
-
-    fn input_bytes(&self, photo: &Photo) -> usize {
-        photo.bytes()
-    }
-
-    fn answer_bytes(&self) -> usize {
+    fn bytes(&self) -> usize {
         self.width * size_of::<f32>()
     }
 

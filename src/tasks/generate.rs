@@ -3,29 +3,25 @@
 
 mod fields;
 mod form;
+mod loading;
 mod prompting;
 
 use std::collections::HashSet;
 use std::fmt::{self, Display};
 use std::fs;
 use std::path::Path;
-use std::sync::Arc;
 
-use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema};
-use forebay_models::{Capacity, Chat, Constraint, Constraints, Decoding, Generator, GeneratorActor, Prompter};
+use forebay_models::Constraints;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use self::fields::Fields;
-use self::form::{Form, FreeText, OneOfChoices};
+pub(super) use self::loading::actors;
 pub(super) use self::prompting::TOKENIZER_BYTES_PER_BYTE;
-use self::prompting::{Prompting, Writer};
-use super::placement::Placement;
 use super::{Loaded, Loading, Model, ModelOptions};
-use crate::engine::Actor;
 use crate::io::{ColumnType, CsvOptions, KEY, Source};
-use crate::prompt::{Bound, Template};
+use crate::prompt::Template;
 use crate::{Error, Result};
 
 const RESPONSE: &str = "response";
@@ -149,23 +145,6 @@ impl Generate {
         }
         Ok(self.json_schema.as_ref().map_or(Ok(()), Constraints::check_schema)?)
     }
-
-    fn constraint(&self, constraints: &Constraints) -> Result<Option<Constraint>> {
-        // After `Sentiment:` a model expects a space, which a chat template would have written itself.
-        let spaced = self.raw && !self.prompt.ends_with(char::is_whitespace);
-        Ok(match &self.json_schema {
-            Some(schema) => Some(constraints.json(schema)?),
-            None if self.choices.is_empty() => None,
-            None => Some(constraints.choices(&self.choices, spaced)?),
-        })
-    }
-
-    fn chat(&self, template: &Template, examples: Option<&RecordBatch>) -> Result<Chat> {
-        let turns = examples.map(|table| example_turns(template, table)).transpose().map_err(|error| {
-            Error::Invalid(format!("{}: {error}", self.examples.as_deref().unwrap_or("the examples")))
-        })?;
-        Ok(Chat { system: self.system.clone(), examples: turns.unwrap_or_default(), raw: self.raw })
-    }
 }
 
 /// `what` is the file's part in the job.
@@ -181,24 +160,13 @@ fn repeated<'a>(mut names: impl Iterator<Item = &'a String>) -> Option<&'a Strin
     names.find(|&name| !seen.insert(name))
 }
 
-fn example_turns(template: &Template, table: &RecordBatch) -> Result<Vec<(String, String)>> {
-    let prompt = template.bind(table.schema_ref())?;
-    let responses = table.column_by_name(RESPONSE);
-    let responses = responses.ok_or_else(|| Error::no_column(RESPONSE, table.schema_ref(), "It holds the answers."))?;
-    let responses = arrow::compute::cast(responses, &DataType::Utf8)?;
-    let turn = |(row, response): (usize, Option<&str>)| {
-        Ok((prompt.render(table, row)?.text().to_owned(), response.unwrap_or_default().to_owned()))
-    };
-    responses.as_string::<i32>().iter().enumerate().map(turn).collect()
-}
-
 impl Model for Generate {
     fn name(&self) -> &str {
         "generate"
     }
 
-    fn weights(&self) -> Option<&str> {
-        Some(&self.model)
+    fn weights(&self) -> Vec<&str> {
+        vec![&self.model]
     }
 
     fn options(&self) -> &ModelOptions {
@@ -227,76 +195,6 @@ impl Model for Generate {
     }
 
     fn load(&self, loading: Loading<'_>) -> Result<Loaded> {
-        let template = Template::parse(&self.prompt)?;
-        let chat = self.chat(&template, loading.side_table.as_ref())?;
-        let Self { max_tokens, temperature, top_p, seed, .. } = *self;
-        let samples = temperature > 0.0;
-        let mut settings = json!({
-            "task": "generate",
-            "chat": [chat.system, chat.examples, chat.raw],
-            "ends": [max_tokens, self.stop],
-            "sampling": samples.then_some((temperature, top_p, seed)),
-        });
-
-        if !self.choices.is_empty() {
-            settings["choices"] = json!(self.choices);
-        }
-        if let Some(schema) = &self.json_schema {
-            settings["json_schema"] = schema.clone();
-        }
-
-        let placement = Placement::new(&self.model, &self.options, &loading)?;
-        let generators = placement.on_each_device(|runtime| Ok(Generator::load(&placement.files, runtime)?))?;
-        let constraint = self.constraint(generators[0].constraints())?;
-        let ready = Ready {
-            prompter: Prompter::new(&placement.files, Arc::clone(generators[0].tokenizer()), chat)?,
-            prompt: template.bind(loading.columns)?,
-            decoding: Arc::new(Decoding { max_tokens, temperature, top_p, seed, stop: self.stop.clone(), constraint }),
-            actors: actors(&generators, &self.options, self.kv_cache_bytes, loading.memory)?,
-            placement,
-            settings,
-        };
-        match &self.json_schema {
-            Some(schema) => ready.pool(Fields::of(schema)),
-            None if self.choices.is_empty() => ready.pool(FreeText),
-            None => ready.pool(OneOfChoices),
-        }
-    }
-}
-
-/// The actors of each of `generators` in turn.
-pub(super) fn actors(
-    generators: &[Generator],
-    options: &ModelOptions,
-    cache_bytes: Option<usize>,
-    memory: usize,
-) -> Result<Vec<Box<dyn GeneratorActor>>> {
-    let mut all = Vec::new();
-    for generator in generators {
-        let actors = options.actors.unwrap_or_else(|| generator.default_actors());
-        let rows = options.batch_size.unwrap_or_else(|| generator.default_batch_size());
-        for _ in 0..actors {
-            all.push(generator.actor(Capacity { rows, cache_bytes, actors, memory })?);
-        }
-    }
-    Ok(all)
-}
-
-/// All that a pool is made of but the form of its answers.
-struct Ready {
-    prompter: Prompter,
-    prompt: Bound,
-    decoding: Arc<Decoding>,
-    actors: Vec<Box<dyn GeneratorActor>>,
-    placement: Placement,
-    settings: Value,
-}
-
-impl Ready {
-    fn pool(self, form: impl Form) -> Result<Loaded> {
-        let Self { prompter, prompt, decoding, actors, placement, settings } = self;
-        let actors =
-            actors.into_iter().map(|actor| Box::new(Writer(actor, form.clone())) as Box<dyn Actor<_, _>>).collect();
-        placement.pool(Prompting { prompt, prompter, decoding, form }, actors, settings)
+        self.pool(&loading)
     }
 }

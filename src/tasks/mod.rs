@@ -25,8 +25,10 @@ pub use self::embed::Embed;
 pub use self::generate::Generate;
 pub(crate) use self::generate::read_text;
 pub(crate) use self::provenance::{Embedded, Provenance};
+pub(crate) use self::zero_shot::{MOST_CLASSES, unusable_classes};
 use crate::engine::{MaxErrors, Pool, RowError};
 use crate::io::Source;
+use crate::io::artifacts::{self, Kind};
 use crate::{Progress, Result, RunOptions};
 
 /// A step that adds a model's answer to each row.
@@ -43,9 +45,9 @@ pub trait Model: Any + Debug + Send + Sync {
     /// The names of the input columns that it reads. This is where it refuses bad settings, before any work.
     fn reads(&self, input: &Schema) -> Result<Vec<String>>;
 
-    /// The name, folder or address of its weights, for the lineage of what it makes.
-    fn weights(&self) -> Option<&str> {
-        None
+    /// The name, folder or address of each of its sets of weights, for the lineage of what it makes.
+    fn weights(&self) -> Vec<&str> {
+        Vec::new()
     }
 
     /// A small table that it needs whole when it loads, such as a prompt's examples.
@@ -76,8 +78,8 @@ pub struct Loading<'a> {
     pub memory: usize,
     /// Shows the progress of a download.
     pub on_download: &'a (dyn Fn(Download) + Sync),
-    /// Reads the distinct classes of the job's input.
-    pub(crate) classes: &'a (dyn Fn() -> Result<Vec<String>> + Sync),
+    /// The distinct classes of the job's input, if it [takes](Classify::takes_classes) them.
+    pub(crate) classes: Vec<String>,
 }
 
 /// A [`Model`] that is ready to run.
@@ -114,16 +116,19 @@ pub struct ModelOptions {
 
 /// Downloads the newest revision of a model into the cache, for nodes with no network, and returns its folder. For
 /// a fitted model, it downloads the encoder.
-pub fn pull(model: &str, on_download: &(dyn Fn(Download) + Sync)) -> Result<PathBuf> {
-    let files = ModelFiles::pull(model, on_download)?;
-    Head::load(&files, on_download)?;
-    Ok(files.folder().into())
+pub fn pull(model: &str, options: &RunOptions) -> Result<PathBuf> {
+    let (model, audience) = (unstored(model)?, options.clone());
+    options.cancel.race(move || {
+        let on_download = |download| audience.tell(Progress::Downloading(&download));
+        let files = ModelFiles::pull(&model, &on_download)?;
+        Head::load(&files, &on_download)?;
+        Ok(files.folder().into())
+    })
 }
 
-/// As [`pull`], with the observer and the cancel switch of `options`.
-pub fn pull_with(model: String, options: &RunOptions) -> Result<PathBuf> {
-    let audience = options.clone();
-    options.cancel.race(move || pull(&model, &|download| audience.tell(Progress::Downloading(&download))))
+/// The folder of a model in the artifact store, and any other model's name as it is.
+pub(crate) fn unstored(model: &str) -> Result<String> {
+    Ok(artifacts::resolve(model, Kind::Model)?.map_or_else(|| model.into(), |artifact| artifact.path))
 }
 
 impl From<BadRow> for RowError {

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, downcast_dictionary_array};
+use arrow::array::{Array, ArrayRef, AsArray, downcast_dictionary_array};
 use arrow::datatypes::{DataType, Schema};
-use forebay_models::{BadRow, Fidelity, Offload, Photo, Precision, Preprocessor};
+use forebay_models::{BadRow, Fidelity, ImageActor, Offload, Photo, Precision, Preprocessor};
 use futures::{FutureExt, TryFutureExt};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::engine::{Locating, Remote, Row, RowError, Scratch};
+use crate::engine::{Locating, Remote, Row, RowError, Scratch, Task};
 use crate::io::photo::{self, Failure, Finder, Located};
 use crate::io::store;
 use crate::{Error, Result};
@@ -73,23 +75,49 @@ impl<'a> Cell<'a> {
     }
 }
 
-/// The photos in the first column of a task's rows.
-pub(super) struct Photos {
+/// What is asked of an image model, and the columns that its answers become.
+pub(super) trait Answers: Send + Sync + 'static {
+    type Answer: Serialize + DeserializeOwned + Send + 'static;
+
+    fn ask(&self, actor: &mut dyn ImageActor, photos: &[Photo]) -> Result<Vec<Result<Self::Answer, BadRow>>>;
+
+    /// About the heap bytes of one answer.
+    fn bytes(&self) -> usize;
+
+    fn columns(&self, answers: &[Option<Self::Answer>]) -> Result<Vec<ArrayRef>>;
+}
+
+/// The task whose rows have a photo in their first column.
+pub(super) struct Photos<A> {
+    answers: Arc<A>,
     preprocessor: Preprocessor,
     fidelity: Fidelity,
     offload: Offload,
     finder: Finder,
 }
 
-impl Photos {
+impl<A> Photos<A> {
     /// Below f32, the model's own rounding outweighs that of decoding a large JPEG at reduced scale.
-    pub(super) fn new(preprocessor: Preprocessor, precision: Precision, offload: Offload) -> Self {
+    pub(super) fn new(answers: Arc<A>, preprocessor: Preprocessor, precision: Precision, offload: Offload) -> Self {
         let fidelity = if precision == Precision::F32 { Fidelity::Exact } else { Fidelity::Fast };
-        Self { preprocessor, fidelity, offload, finder: Finder::default() }
+        Self { answers, preprocessor, fidelity, offload, finder: Finder::default() }
     }
 
+    fn decode(&self, bytes: &[u8], scratch: &Scratch) -> Result<Photo, BadRow> {
+        if let Some(photo) = self.offload.take(&self.preprocessor, bytes) {
+            return Ok(photo);
+        }
+        let _picture = scratch.decode.reserve(self.preprocessor.working_bytes(bytes, self.fidelity));
+        self.preprocessor.prepare(bytes, self.fidelity).map(Photo::Pixels)
+    }
+}
+
+impl<A: Answers> Task for Photos<A> {
+    type Input = Photo;
+    type Answer = A::Answer;
+
     /// An object is known by its URL, size and tag.
-    pub(super) fn locate(&self, row: Row<'_>, may_be_finished: bool) -> Option<Locating> {
+    fn locate(&self, row: Row<'_>, may_be_finished: bool) -> Option<Locating> {
         let Cell::Path(url) = Cell::at(row.batch.column(0), row.index)? else { return None };
         let url: Arc<str> = store::is_url(url).then(|| url.into())?;
         let versions = row.batch.column_by_name(photo::VERSION).and_then(|column| column.as_string_opt::<i32>());
@@ -107,7 +135,7 @@ impl Photos {
     }
 
     /// A file is known by its path, size and modification time, so a finished photo is not read again.
-    pub(super) fn identify(&self, row: Row<'_>, identity: &mut Vec<u8>) -> Result<(), RowError> {
+    fn identify(&self, row: Row<'_>, identity: &mut Vec<u8>) -> Result<(), RowError> {
         match row.fetched.map_or_else(|| Cell::of(row), |bytes| Ok(Cell::Bytes(bytes)))? {
             Cell::Path(path) => {
                 let version = self.finder.version(path).map_err(unreadable(path))?;
@@ -120,7 +148,7 @@ impl Photos {
         Ok(())
     }
 
-    pub(super) fn prepare(&self, row: Row<'_>, scratch: &Scratch) -> Result<Photo, RowError> {
+    fn prepare(&self, row: Row<'_>, scratch: &Scratch) -> Result<Photo, RowError> {
         let path = match Cell::of(row)? {
             Cell::Path(path) => path,
             Cell::Bytes(bytes) => return Ok(self.decode(bytes, scratch)?),
@@ -136,12 +164,16 @@ impl Photos {
         decode(&file.read().map_err(unreadable(path))?)
     }
 
-    fn decode(&self, bytes: &[u8], scratch: &Scratch) -> Result<Photo, BadRow> {
-        if let Some(photo) = self.offload.take(&self.preprocessor, bytes) {
-            return Ok(photo);
-        }
-        let _picture = scratch.decode.reserve(self.preprocessor.working_bytes(bytes, self.fidelity));
-        self.preprocessor.prepare(bytes, self.fidelity).map(Photo::Pixels)
+    fn input_bytes(&self, photo: &Photo) -> usize {
+        photo.bytes()
+    }
+
+    fn answer_bytes(&self) -> usize {
+        self.answers.bytes()
+    }
+
+    fn columns(&self, answers: &[Option<A::Answer>]) -> Result<Vec<ArrayRef>> {
+        self.answers.columns(answers)
     }
 }
 

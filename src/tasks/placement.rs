@@ -6,9 +6,8 @@ use std::thread;
 use forebay_models::{ModelFiles, Precision, Runtime};
 use serde_json::{Value, json};
 
-use super::{Loaded, Loading, ModelOptions};
+use super::{Loaded, Loading, ModelOptions, unstored};
 use crate::engine::{Actor, Pool, Task};
-use crate::io::artifacts::{self, Kind};
 use crate::{Error, Result};
 
 /// The last version that changed what models answer. A release that changes nothing of that keeps users' journals.
@@ -37,9 +36,7 @@ impl Placement {
         if runtimes.is_empty() {
             return Err(Error::Invalid("--device names no device".into()));
         }
-        let stored = artifacts::resolve(model, Kind::Model)?;
-        let model = stored.as_ref().map_or(model, |artifact| artifact.path.as_str());
-        Ok(Self { files: ModelFiles::locate(model, loading.on_download)?, runtimes })
+        Ok(Self { files: ModelFiles::locate(&unstored(model)?, loading.on_download)?, runtimes })
     }
 
     pub(super) fn first_runtime(&self) -> &Runtime {

@@ -5,6 +5,8 @@ use std::collections::HashSet;
 use crate::{Error, Result};
 
 const USUAL_TEMPLATE: &str = "This is a photo of {}.";
+/// More than these are a class for each photo, as a column of ids gives.
+pub(crate) const MOST_CLASSES: usize = 30_000;
 
 /// Refuses what can be seen to be wrong without the model.
 pub(super) fn check(labels: &[String], template: Option<&str>) -> Result<()> {
@@ -17,6 +19,22 @@ pub(super) fn check(labels: &[String], template: Option<&str>) -> Result<()> {
         Some(label) => Err(Error::Invalid(format!("--labels has \"{label}\" twice"))),
         None => Ok(()),
     }
+}
+
+/// The input's distinct classes as labels.
+pub(super) fn of_classes(classes: &[String]) -> Result<Vec<String>> {
+    match classes {
+        [] => Err(unusable_classes("there are none")),
+        [only] => Err(unusable_classes(&format!("the only one is \"{only}\""))),
+        _ => Ok(classes.into()),
+    }
+}
+
+pub(crate) fn unusable_classes(reason: &str) -> Error {
+    Error::Invalid(format!(
+        "--labels with no list takes the input's folder names, or its class column, and {reason}. List the labels, as \
+         in --labels beagle,pug"
+    ))
 }
 
 /// An underscore stands for a space, as it does in the name of a folder.

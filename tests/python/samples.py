@@ -11,7 +11,7 @@ from support import CHECKPOINTS, PHOTOS, ROOT
 import forebay as fb
 
 # A fenced block of Markdown: its language and its text.
-BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r"^```(\w*)\S*\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 MODELS = {
     "HuggingFaceTB/SmolLM2-135M-Instruct": "qwen2",

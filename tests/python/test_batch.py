@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jsonschema
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from openai.types import BatchError, CreateEmbeddingResponse, ErrorObject
@@ -195,3 +196,49 @@ def test_python_gives_the_commands_results(batch, tmp_path):
     stats = fb.batch(tmp_path / "in.jsonl", tmp_path / "py.jsonl", seed=5, precision="f32")
     completion, embeddings = (parse(line)[1] for line in (tmp_path / "py.jsonl").read_bytes().splitlines())
     assert (stats.rows, text(completion), embeddings) == (2, text(expected[0]), expected[1])
+
+
+def test_shards_together_give_the_results_of_the_whole_job(batch, forebay, tmp_path):
+    # Only the first shard sees the request that names the model.
+    requests = [chat(str(i), temperature=2, model=None if i else LLM) for i in range(7)]
+    expected = [(request["custom_id"], text(body)) for request, body in zip(requests, batch(requests), strict=True)]
+    job = ["batch", "in.jsonl", "--precision", "f32", "-o", "parts/", "--shard"]
+    forebay(*job, "2/3", "--batch-size", 1)
+    forebay(*job, "0/3")
+    assert "different settings" in forebay(*job, "1/3", "--seed", 1, code=1).stderr
+    assert fb.batch(tmp_path / "in.jsonl", f"{tmp_path}/parts/", shard="1/3", precision="f32").rows == 2
+    found = [line for part in sorted(tmp_path.glob("parts/*.jsonl")) for line in part.read_bytes().splitlines()]
+    assert [(name, text(body)) for name, body in map(parse, found)] == expected
+
+
+@pytest.mark.parametrize("body_as", [dict, json.dumps])
+def test_a_table_in_the_store_gives_the_results_of_a_file(batch, forebay, tmp_path, monkeypatch, body_as):
+    monkeypatch.setenv("FOREBAY_STORE", str(tmp_path / "store"))
+    requests = [chat("a", 'Say "é"\n', temperature=2), embed("b", ["a bar"], encoding_format="base64"), chat("c", n=2)]
+    completion, embeddings, refusal = batch(requests, code=3)
+    table = pa.Table.from_pylist([request | {"body": body_as(request["body"]), "note": 1} for request in requests])
+    fb.from_arrow(table).write_parquet("store://datasets/p/requests")
+    job = ["batch", "store://datasets/p/requests", "--precision", "f32"]
+    assert text(parse(forebay(*job, code=3).stdout.split("\n")[0])[1]) == text(completion)
+
+    forebay(*job, "-o", "store://datasets/p/results", code=3)
+    results = fb.artifact("store://datasets/p/results")
+    assert results.inputs == ["store://datasets/p/requests@1", LLM, EMBEDDER]
+    a, b, c = pq.read_table(results.path).to_pylist()
+    assert [(row["custom_id"], row["response"]["status_code"]) for row in (a, b, c)] == [
+        ("a", 200),
+        ("b", 200),
+        ("c", 400),
+    ]
+    assert a["response"]["body"]["choices"][0]["message"]["content"] == text(completion)
+    assert a["response"]["body"]["usage"] == completion.usage.model_dump(exclude_none=True)
+    assert b["response"]["body"]["data"][0]["embedding"] == pytest.approx(embeddings.data[0].embedding, abs=1e-6)
+    assert (a["error"], c["error"]) == (None, refusal.model_dump(exclude_none=True))
+
+
+def test_a_line_with_any_custom_id_becomes_a_row_of_the_store(forebay, tmp_path, monkeypatch):
+    monkeypatch.setenv("FOREBAY_STORE", str(tmp_path / "store"))
+    (tmp_path / "in.jsonl").write_text(lines([chat("a"), chat({"n": 1}), chat(7), "not JSON"]))
+    forebay("batch", "in.jsonl", "-o", "store://datasets/p/results", code=3)
+    found = pq.read_table(fb.artifact("store://datasets/p/results").path)
+    assert found["custom_id"].to_pylist() == ["a", '{"n":1}', "7", None]

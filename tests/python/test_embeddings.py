@@ -115,3 +115,83 @@ def test_a_union_can_be_searched_only_if_one_model_made_all_of_it(tmp_path):
         for rows in (mixed, fb.read_parquet(tmp_path / "mixed.parquet")):
             with pytest.raises(ValueError, match="same model"):
                 rows.search(image=rocket)
+
+
+CLIP = str(CHECKPOINTS / "clip")
+FOLDERS = sorted(path.name for path in PHOTOS.iterdir() if path.is_dir())
+SHOUTED = [f"{name}!" for name in FOLDERS]
+
+
+def shouted(rows):
+    return rows.with_column("class", "class || '!'")
+
+
+def labels_of(rows):
+    """The labels that the first row chose among, by their ids."""
+    return [guess["label"] for guess in sorted(rows[0]["top_k"], key=lambda guess: guess["label_id"])]
+
+
+CLASSES = {
+    "computed": (shouted, SHOUTED),
+    "filtered": (lambda rows: shouted(rows.filter("class = 'cat'").limit(1)), SHOUTED),
+    "in memory": (lambda rows: fb.from_arrow(shouted(rows).to_arrow()), SHOUTED),
+    "after a function": (lambda rows: shouted(shouted(rows).map(lambda row: row)), [f"{name}!" for name in SHOUTED]),
+    "after a model": (lambda rows: shouted(rows.embed(model=CLIP, prefix="e_")), SHOUTED),
+    "dropped": (lambda rows: rows.select_columns(["path"]), FOLDERS),
+    "united": (lambda rows: rows.with_column("class", "'b'").union(rows.with_column("class", "'a'")), ["a", "b"]),
+    "joined": (
+        lambda rows: (
+            rows.rename_columns({"class": "folder"})
+            .join(fb.from_items([{"folder": "cat", "kind": "pet"}]), "left_outer", on=("folder",))
+            .with_column("class", "coalesce(kind, 'other')")
+        ),
+        ["other", "pet"],
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CLASSES)
+def test_labels_with_no_list_are_the_classes_as_the_model_is_given_them(case):
+    steps, expected = CLASSES[case]
+    assert labels_of(steps(fb.read_images(PHOTOS)).classify(model=CLIP, labels=True, top_k=9).take(1)) == expected
+
+
+def test_computed_classes_are_those_of_the_whole_input_in_a_shard_and_in_a_query(tmp_path):
+    job = shouted(fb.read_images(PHOTOS)).classify(model=CLIP, labels=True, top_k=9)
+    job.write_parquet(f"{tmp_path}/parts/", shard="1/4")
+    assert labels_of(pq.read_table(next(tmp_path.glob("parts/*.parquet"))).to_pylist()) == SHOUTED
+    photos = f"SELECT path, class || '!' AS class FROM read_images('{PHOTOS}') p WHERE p.class = 'cat'"
+    query = f"FROM classify(({photos}), model => '{CLIP}', labels => true, top_k => 9)"
+    assert labels_of(fb.sql(query).take(1)) == SHOUTED
+
+
+def test_classes_that_a_function_makes_must_be_materialized():
+    rows = fb.read_images(PHOTOS).add_column("class", lambda batch: batch["class"] + "!")
+    with pytest.raises(fb.Error, match="materialized"):
+        rows.classify(model=CLIP, labels=True).take(1)
+    assert labels_of(rows.materialize().classify(model=CLIP, labels=True, top_k=9).take(1)) == SHOUTED
+
+
+def test_each_command_takes_addresses_in_the_store(forebay, tmp_path):
+    table, head = "store://datasets/p/photos", "store://models/p/head"
+    forebay("embed", PHOTOS, "-m", CLIP, "-o", table)
+    forebay("search", table, "--image", PHOTOS / "cat/chelsea.jpg", "--top-k", 1, "-o", "store://datasets/p/nearest")
+    assert forebay("sql", "SELECT class FROM 'store://datasets/p/nearest'").stdout.split() == ["class", "cat"]
+    forebay("fit", table, "-o", head)
+    assert Path(forebay("pull", head).stdout.strip(), "config.json").is_file()
+
+    job = ["classify", table, "--image-column", "path", "-m", head, "--prefix", "c_"]
+    forebay(*job, "-o", "store://datasets/p/labels")
+    forebay("report", "store://datasets/p/labels", "--prefix", "c_", "-o", "store://reports/p/page")
+    forebay(*job, "-o", "parts/", "--shard", "0/2")
+    forebay("fit", table, "-o", head, "--regularization", 5)
+    assert "different settings" in forebay(*job, "-o", "parts/", "--shard", "1/2", code=1).stderr
+
+    examples = "SELECT 'cat' AS class, 'A pet.' AS response"
+    job = ["generate", table, "-m", CHECKPOINTS / "qwen2", "--prompt", "{class}", "--max-tokens", 4, "--examples"]
+    for target in ["examples.csv", "store://datasets/p/examples"]:
+        forebay("sql", examples, "-o", target)
+    answers = [
+        forebay(*job, target, "--prefix", "g_").stdout for target in ["examples.csv", "store://datasets/p/examples"]
+    ]
+    assert answers[0] == answers[1]

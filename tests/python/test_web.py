@@ -1,6 +1,7 @@
 """Tables and photos on a web server."""
 
 import io
+import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -83,3 +84,10 @@ def test_a_step_follows_a_web_address_and_records_no_signature(site, tmp_path, m
         versions.append(project.run()["rows"].version)
     assert versions == [1, 1, 2]
     assert "secret" not in (tmp_path / "datasets/p/rows/2/artifact.json").read_text()
+
+
+def test_a_file_of_requests_is_downloaded_once(site, tmp_path):
+    body = {"model": str(CHECKPOINTS / "bert"), "input": "a bar"}
+    request = json.dumps({"custom_id": "a", "url": "/v1/embeddings", "body": body})
+    site.pages = {"/requests.jsonl": [request.encode(), 404]}
+    assert fb.batch(f"{site.url}/requests.jsonl", tmp_path / "results.jsonl").rows == 1

@@ -20,7 +20,7 @@ use crate::dataset::inference::Operator;
 use crate::dataset::memory::Table;
 use crate::dataset::physical::{Context, OrderedExec, Rows};
 use crate::dataset::stage::wider_batch;
-use crate::dataset::{Dataset, Map, Step};
+use crate::dataset::{Map, Step};
 use crate::engine::{Meter, Tolerance, journal};
 use crate::tasks::{Classify, Embed, Generate, Model};
 use crate::{Error, Result};
@@ -34,7 +34,7 @@ pub(super) struct Order {
     step: Step,
     /// No rows, of the columns that it reads.
     columns: Table,
-    sources: Vec<Dataset>,
+    classes: Vec<String>,
     journal: PathBuf,
     subset: Option<u64>,
 }
@@ -43,7 +43,7 @@ impl Order {
     pub(super) fn serve(self, cores: usize) -> Result<Resident> {
         let model = self.step.model().ok_or_else(|| Error::bug("a worker was sent no model"))?;
         let journal = self.journal.is_dir().then_some((&*self.journal, self.subset));
-        Resident::load(model, &self.columns.schema, self.sources, journal, cores)
+        Resident::load(model, &self.columns.schema, self.classes, journal, cores)
     }
 }
 
@@ -85,7 +85,7 @@ impl Remote {
     pub(in crate::dataset) fn assign(
         &self,
         operator: &Operator,
-        sources: Vec<Dataset>,
+        classes: Vec<String>,
         (folder, subset): (&Path, Option<u64>),
         most_rows: Option<u64>,
     ) -> Result<()> {
@@ -93,7 +93,7 @@ impl Remote {
         let made = (!journal.is_dir()).then(|| journal.clone());
         fs::create_dir_all(&journal).map_err(journal::fault(folder))?;
         let columns = Table { schema: Arc::new(operator.reads.clone()), batches: Arc::default() };
-        let order = Order { step: self.step.clone(), columns, sources, journal, subset };
+        let order = Order { step: self.step.clone(), columns, classes, journal, subset };
         let workers = Assignment::Model(order).on(&self.cluster)?.named(operator.model.name());
         self.terms.get_or_init(|| Terms { workers, most_rows, made });
         Ok(())

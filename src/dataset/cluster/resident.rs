@@ -77,13 +77,13 @@ impl Resident {
     pub(super) fn load(
         model: Arc<dyn Model>,
         input: &Schema,
-        sources: Vec<Dataset>,
+        classes: Vec<String>,
         journal: Option<(&Path, Option<u64>)>,
         cores: usize,
     ) -> Result<Self> {
         let (operator, options) = (Arc::new(Operator::new(model, input, None)?), RunOptions::default());
         let side_table = operator.model.side_table().map(|table| whole(&table.open()?)).transpose()?;
-        let loaded = operator.load(side_table, sources, cores, &options)?;
+        let loaded = operator.load(side_table, classes, cores, &options)?;
         let (pool, meter, reads) = (loaded.pool, Arc::clone(&operator.meter), Arc::new(operator.reads.clone()));
         let settings = Settings {
             name: operator.model.name().into(),

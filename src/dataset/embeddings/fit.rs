@@ -13,11 +13,9 @@ use serde::{Deserialize, Serialize};
 use super::{Vectors, find_column, find_model};
 use crate::io::OutputFile;
 use crate::io::artifacts::{Address, Kind};
-use crate::tasks::{Embedded, Provenance};
+use crate::tasks::{Embedded, MOST_CLASSES, Provenance};
 use crate::{Dataset, Error, Progress, Result, RunOptions};
 
-/// More than these are most likely a column of ids.
-const MOST_CLASSES: usize = 30_000;
 const ADVICE: &str = "Choose the one that holds the classes with --class-column.";
 
 /// How to fit a head.
@@ -67,7 +65,7 @@ impl Dataset {
             return Ok(self.publish_with(&address, None, options, |folder| self.fit(fit, folder, options))?.0);
         }
         fit.check()?;
-        let schema = self.schema()?;
+        let schema = self.schema_with(&options.aside())?;
         let (field, class) = fit.columns(&schema)?;
         check_folder(Path::new(folder), options.overwrite)?;
         let files = find_model(field, fit.model.as_deref(), options)?;

@@ -15,7 +15,7 @@ pub use self::search::Search;
 pub(super) use self::unions::mark_mixed;
 use super::{Progress, RunOptions};
 use crate::io::MODEL_RECORD;
-use crate::tasks::Provenance;
+use crate::tasks::{Provenance, unstored};
 use crate::{Error, Result};
 
 /// The column that is named; or else `embedding`; or else the only one that records a model.
@@ -57,7 +57,7 @@ fn find_model(field: &Field, named: Option<&str>, options: &RunOptions) -> Resul
     };
     let (audience, is_recorded) = (options.clone(), named.is_none());
     options.cancel.race(move || {
-        let files = ModelFiles::locate(&name, &|download| audience.tell(Progress::Downloading(&download)));
+        let files = ModelFiles::locate(&unstored(&name)?, &|download| audience.tell(Progress::Downloading(&download)));
         let files = files.map_err(|error| match error {
             error if is_recorded && name.starts_with('/') => Error::Invalid(format!(
                 "the model that made the embeddings cannot be opened ({error}). If it has moved, name it with --model."

@@ -49,7 +49,7 @@ impl Dataset {
         if search.top_k == 0 {
             return Err(Error::Invalid("--top-k must be at least 1".into()));
         }
-        let schema = self.schema()?;
+        let schema = self.schema_with(&options.aside())?;
         let field = find_column(&schema, search.embedding_column.as_deref())?;
         let (column, score) = (field.name().clone(), format!("{}score", search.options.prefix));
         if schema.column_with_name(&score).is_some() || is_hidden(&score) {

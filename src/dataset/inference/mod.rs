@@ -3,25 +3,29 @@
 //! A plan is made and checked before any model is loaded. The job then loads each [`Operator`], and executing
 //! the plan starts their pools.
 
-mod logical;
 mod physical;
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{Fields, Schema};
+use arrow::datatypes::{Field, Fields, Schema};
+use datafusion::physical_plan::ExecutionPlan;
 
-pub(super) use self::logical::InferenceNode;
-pub(super) use self::physical::Planner;
+use self::physical::InferenceExec;
 use super::cluster::Remote;
-use super::{Cluster, Dataset, Progress, RunOptions, classes, system};
+use super::node::{self, Node, Operation};
+use super::stage::wider_schema;
+use super::{Cluster, Progress, RunOptions, system};
 use crate::engine::{Meter, Pool, Settings};
 use crate::io::HIDDEN;
 use crate::tasks::{Loaded, Loading, Model};
 use crate::{Error, Result};
 
-/// One model of one run. The plan's nodes are rebuilt as it is optimised, and all of them point to this.
+pub(super) type InferenceNode = Node<Operator>;
+pub(super) type Planner = node::Planner<Operator>;
+
+/// One model of one run.
 pub(super) struct Operator {
     pub(super) model: Arc<dyn Model>,
     /// The input columns that the model reads.
@@ -55,11 +59,11 @@ impl Operator {
         Ok(Self { model, reads, adds, meter: Arc::default(), loaded: Mutex::default(), remote })
     }
 
-    /// Loads the model on this machine, for a job that reads `sources`.
+    /// Loads the model on this machine, with the input's [`classes`](super::classes).
     pub(super) fn load(
         self: &Arc<Self>,
         side_table: Option<RecordBatch>,
-        sources: Vec<Dataset>,
+        classes: Vec<String>,
         cores: usize,
         options: &RunOptions,
     ) -> Result<Loaded> {
@@ -72,7 +76,7 @@ impl Operator {
                 cores,
                 memory: system::memory(),
                 on_download: &|download| audience.tell(Progress::Downloading(&download)),
-                classes: &|| classes::of(&sources, &audience),
+                classes,
             })
         })
     }
@@ -80,6 +84,29 @@ impl Operator {
     /// Where the columns that the model reads are in `input`, from which the optimiser may have dropped others.
     pub(super) fn read_indices(&self, input: &Schema) -> Result<Vec<usize>> {
         Ok(self.reads.fields().iter().map(|field| input.index_of(field.name())).collect::<Result<_, _>>()?)
+    }
+}
+
+impl Operation for Operator {
+    const NAME: &'static str = "Inference";
+    const PASSES_FILTERS: bool = true;
+
+    fn passes_limits(&self) -> bool {
+        true
+    }
+
+    fn gives(&self, input: &Schema) -> Result<Schema> {
+        Ok(wider_schema(input, self.adds.iter().map(|field| Field::clone(field))))
+    }
+
+    fn needs(&self) -> Option<Vec<String>> {
+        Some(self.reads.fields().iter().map(|field| field.name().clone()).collect())
+    }
+
+    fn plan(self: &Arc<Self>, input: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
+        let output = Arc::new(self.gives(&input.schema())?);
+        let plan = if self.remote.is_some() { Remote::plan } else { InferenceExec::plan };
+        Ok(plan(self, input, output))
     }
 }
 

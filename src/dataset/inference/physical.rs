@@ -3,57 +3,34 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::datatypes::Schema;
-use async_trait::async_trait;
+use arrow::datatypes::SchemaRef;
 use datafusion::common::{Result, internal_datafusion_err};
-use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
-use datafusion::logical_expr::{LogicalPlan, UserDefinedLogicalNode};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::EquivalenceProperties;
 use datafusion::physical_plan::execution_plan::{CardinalityEffect, EmissionType};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, Distribution, ExecutionPlan, ExecutionPlanProperties, Partitioning, PlanProperties,
 };
-use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
 use futures::{StreamExt, TryStreamExt};
 
-use super::{InferenceNode, Operator};
-use crate::dataset::cluster::Remote;
+use super::Operator;
+use crate::dataset::node::Operation;
 use crate::engine::{Columns, lock};
 
-/// Plans an [`InferenceNode`].
 #[derive(Debug)]
-pub(in crate::dataset) struct Planner;
-
-#[async_trait]
-impl ExtensionPlanner for Planner {
-    async fn plan_extension(
-        &self,
-        _: &dyn PhysicalPlanner,
-        node: &dyn UserDefinedLogicalNode,
-        _: &[&LogicalPlan],
-        inputs: &[Arc<dyn ExecutionPlan>],
-        _: &SessionState,
-    ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
-        let node = node.as_any().downcast_ref::<InferenceNode>();
-        Ok(node.map(|node| InferenceExec::plan(&node.operator, Arc::clone(&inputs[0]))))
-    }
-}
-
-#[derive(Debug)]
-struct InferenceExec {
+pub(super) struct InferenceExec {
     operator: Arc<Operator>,
     input: Arc<dyn ExecutionPlan>,
     properties: Arc<PlanProperties>,
 }
 
 impl InferenceExec {
-    fn plan(operator: &Arc<Operator>, input: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
-        let fields: Vec<_> = input.schema().fields().iter().chain(&operator.adds).cloned().collect();
-        let schema = Arc::new(Schema::new_with_metadata(fields, input.schema().metadata().clone()));
-        if operator.remote.is_some() {
-            return Remote::plan(operator, input, schema);
-        }
+    pub(super) fn plan(
+        operator: &Arc<Operator>,
+        input: Arc<dyn ExecutionPlan>,
+        schema: SchemaRef,
+    ) -> Arc<dyn ExecutionPlan> {
         // The input's columns keep their indices, so its ordering is this plan's too.
         let ordering = EquivalenceProperties::new_with_orderings(schema, input.output_ordering().cloned());
         let partitioning = Partitioning::UnknownPartitioning(1);
@@ -82,7 +59,7 @@ impl ExecutionPlan for InferenceExec {
     }
 
     fn with_new_children(self: Arc<Self>, mut children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(Self::plan(&self.operator, children.swap_remove(0)))
+        Ok(self.operator.plan(children.swap_remove(0))?)
     }
 
     fn required_input_distribution(&self) -> Vec<Distribution> {

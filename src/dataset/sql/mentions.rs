@@ -45,7 +45,7 @@ impl Mentions {
         }
         let arguments = Arguments::new(&function, arguments)?;
         if is_model {
-            self.models.extend(arguments.named.model(&Default::default())?.0.weights().map(String::from));
+            self.models.extend(arguments.named.model(&Default::default())?.0.weights().into_iter().map(String::from));
             self.paths.extend(arguments.named.files());
         }
         match arguments.paths() {

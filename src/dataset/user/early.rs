@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
-use datafusion::logical_expr::LogicalPlanBuilder;
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 
 use super::calls::{self, Answer, Calls, Next};
 use super::columns::Seen;
@@ -162,6 +162,10 @@ impl Stage for Started {
 
     fn most_rows(&self) -> Option<u64> {
         self.most_rows
+    }
+
+    fn function(&self) -> Option<(&Gives, Option<&LogicalPlan>)> {
+        Some((&self.function.step.map.gives, Some(&self.frame.plan)))
     }
 }
 

@@ -23,6 +23,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use arrow::datatypes::{Fields, Schema, SchemaRef};
+use datafusion::logical_expr::LogicalPlan;
 
 use self::calls::{Answer, Calls};
 use self::cutter::{Cutter, Size};
@@ -194,6 +195,10 @@ impl Stage for Declared {
 
     fn row_for_row(&self) -> bool {
         self.function.step.is_row_for_row()
+    }
+
+    fn function(&self) -> Option<(&Gives, Option<&LogicalPlan>)> {
+        Some((&self.function.step.map.gives, None))
     }
 }
 

@@ -16,11 +16,18 @@ use crate::io::{CsvOptions, LINE, Result};
 #[derive(Debug)]
 struct LineReader(Arc<Rules>, SchemaRef);
 
-pub(in crate::io) fn survey_lines(listing: &Listing, options: &CsvOptions) -> Result<(Survey, Box<dyn Reader>)> {
+pub(in crate::io) fn survey_lines(
+    listing: &Listing,
+    options: &CsvOptions,
+    see: &mut dyn FnMut(&str),
+) -> Result<(Survey, Box<dyn Reader>)> {
     let rules = Arc::new(Rules::new(options));
     let mut rows = 0;
     for chunk in chunks(listing, Arc::clone(&rules), CHUNK_BYTES) {
-        rows += lines(&chunk?.into_text()?.0).count() as u64;
+        for (_, line) in lines(&chunk?.into_text()?.0) {
+            see(line);
+            rows += 1;
+        }
     }
     let fields = vec![Field::new(LINE, DataType::Utf8, true)];
     let reader = LineReader(rules, Arc::new(Schema::new(fields.clone())));

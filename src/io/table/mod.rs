@@ -134,10 +134,14 @@ impl Table {
     }
 
     /// JSON Lines files as one column of unparsed lines.
-    pub(super) fn open_lines(inputs: &[String], encoding: Option<String>) -> Result<(Listing, Self)> {
+    pub(super) fn open_lines(
+        inputs: &[String],
+        encoding: Option<String>,
+        see: &mut dyn FnMut(&str),
+    ) -> Result<(Listing, Self)> {
         let (mut listing, _) = Tables::list(inputs, Some(Format::JsonLines))?;
         listing.substitute(store::is_web, |file, copy| store::download(&file.path, copy))?;
-        let (survey, reader) = jsonl::survey_lines(&listing, &CsvOptions { encoding, ..CsvOptions::default() })?;
+        let (survey, reader) = jsonl::survey_lines(&listing, &CsvOptions { encoding, ..CsvOptions::default() }, see)?;
         Ok((
             listing,
             Self { survey, partitioned: Vec::new(), reader, is_sample: false, unsurveyed: None, includes_paths: false },

@@ -2,14 +2,16 @@
 //!
 //! Each [`request`] brings its own conversation and settings, and all of them share one continuous batch.
 
+mod object;
 mod request;
 mod result;
 mod serving;
+pub(crate) mod table;
 
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema};
-use forebay_models::{Conversations, Generator, TextActor, TextEmbedder};
+use forebay_models::{Conversations, Generator, TextEmbedder};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -17,9 +19,9 @@ use self::request::{Endpoint, Envelope};
 pub(crate) use self::result::failure;
 use self::serving::{Chatting, Server, Serving};
 use super::placement::Placement;
-use super::{Embed, Generate, Loaded, Loading, Model, ModelOptions, generate};
+use super::{Embed, Generate, Loaded, Loading, Model, ModelOptions, embed, generate};
 use crate::engine::Actor;
-use crate::io::LINE;
+use crate::io::{LINE, Shard};
 use crate::{Error, Result};
 
 /// Answers a file of chat completions and embeddings in OpenAI's batch format, and writes its result format.
@@ -37,6 +39,8 @@ pub struct Batch {
     pub seed: u64,
     /// The encoding of a file that is not UTF-8 and has no byte order mark.
     pub encoding: Option<String>,
+    /// Answers only this shard of the requests, into a folder that the other shards write too.
+    pub shard: Option<Shard>,
     /// Bytes of KV cache for each actor. By default it is sized for the batch and the device.
     pub kv_cache_bytes: Option<usize>,
     /// The settings that every model has.
@@ -45,8 +49,8 @@ pub struct Batch {
 
 impl Default for Batch {
     fn default() -> Self {
-        let (model, embedding_model, encoding, kv_cache_bytes, options) = Default::default();
-        Self { model, embedding_model, max_tokens: 4096, seed: 0, encoding, kv_cache_bytes, options }
+        let (model, embedding_model, encoding, shard, kv_cache_bytes, options) = Default::default();
+        Self { model, embedding_model, max_tokens: 4096, seed: 0, encoding, shard, kv_cache_bytes, options }
     }
 }
 
@@ -72,7 +76,7 @@ impl Census {
     }
 
     /// The step that answers the requests, or why there are none.
-    pub(crate) fn settle(self, batch: &Batch) -> Result<Requests, String> {
+    pub(crate) fn settle(self, batch: &Batch, tables: Tables) -> Result<Requests, String> {
         let choose = |first: Option<Option<String>>, given: Option<&String>, default: &str| {
             let name = given.cloned().or(first.clone()?).unwrap_or_else(|| default.into());
             first.map(|_| Named { name, serves_all: given.is_some() })
@@ -84,12 +88,20 @@ impl Census {
             let first = self.first_problem.map(|problem| format!(" In the first, {problem}."));
             return Err(format!("no line is a request in OpenAI's batch format.{}", first.unwrap_or_default()));
         }
-        Ok(Requests { batch: batch.clone(), chat, embedding })
+        // All the shards of a job have the same settings.
+        Ok(Requests { batch: Batch { shard: None, ..batch.clone() }, chat, embedding, tables })
     }
 }
 
+/// Which ends of a job are tables, and not lines of JSON.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Tables {
+    pub(crate) requests: bool,
+    pub(crate) results: bool,
+}
+
 /// The model for one endpoint.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 struct Named {
     name: String,
     /// Whether the user chose it, and so it also answers requests that name another.
@@ -109,16 +121,21 @@ impl Named {
 }
 
 /// A [`Batch`] that knows its models. It adds the column `result`.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Requests {
     batch: Batch,
     chat: Option<Named>,
     embedding: Option<Named>,
+    pub(crate) tables: Tables,
 }
 
 impl Model for Requests {
     fn name(&self) -> &str {
         "batch"
+    }
+
+    fn weights(&self) -> Vec<&str> {
+        self.chat.iter().chain(&self.embedding).map(|model| model.name.as_str()).collect()
     }
 
     fn options(&self) -> &ModelOptions {
@@ -143,7 +160,7 @@ impl Model for Requests {
         };
         let chat = place(&self.chat, "-m")?;
         let embedding = place(&self.embedding, if chat.is_some() { "--embedding-model" } else { "-m" })?;
-        let mut serving = Serving { chat: None, embedding: None };
+        let mut serving = Serving { chat: None, embedding: None, as_table: self.tables.results };
         let mut settings = json!({"task": "batch", "max_tokens": max_tokens, "seed": seed});
 
         // The embedders come first, since a KV cache takes most of what is left on a GPU.
@@ -164,17 +181,8 @@ impl Model for Requests {
         }
 
         // Any actor may take any request, so each writer has an embedder beside it.
-        let mut helpers = Vec::<(Box<dyn TextActor>, usize)>::new();
-        for embedder in &embedders {
-            let alone = || options.actors.unwrap_or_else(|| embedder.default_actors());
-            let count = if writers.is_empty() { alone() } else { writers.len() / embedders.len() };
-            for _ in 0..count {
-                helpers.push((
-                    embedder.actor(count)?,
-                    options.batch_size.unwrap_or_else(|| embedder.default_batch_size()),
-                ));
-            }
-        }
+        let count = if writers.is_empty() { options.actors } else { writers.len().checked_div(embedders.len()) };
+        let helpers = embed::text_actors(&embedders, count, options)?;
         let (mut writers, mut helpers) = (writers.into_iter(), helpers.into_iter());
         let actors = (0..writers.len().max(helpers.len()))
             .map(|_| Box::new(Server::new(writers.next(), helpers.next())) as Box<dyn Actor<_, _>>);

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::request::{self, Envelope, INVALID, Refusal};
+use super::object::{INVALID, Refusal};
+use super::request::{self, Envelope};
 
 /// What a result says about its request.
 #[derive(Serialize, Deserialize)]
@@ -74,8 +75,8 @@ fn line(id: u128, custom_id: impl Serialize, status_code: u16, body: impl Serial
 }
 
 impl Reply {
-    /// The result of a request that `model` has answered.
-    pub(super) fn line(&self, Ticket { id, custom_id }: &Ticket, model: &str) -> String {
+    /// The result of a request that `model` has answered. A table's embeddings are always numbers.
+    pub(super) fn line(&self, Ticket { id, custom_id }: &Ticket, model: &str, as_table: bool) -> String {
         match self {
             Self::Chat { text, cut_off, prompt_tokens, output_tokens, created } => {
                 let body = json!({
@@ -100,8 +101,11 @@ impl Reply {
             Self::Embeddings { vectors, tokens, base64 } => {
                 let data = vectors.iter().enumerate().map(|(index, vector)| {
                     let bytes = || Vec::from_iter(vector.iter().flat_map(|value| value.to_le_bytes()));
-                    let embedding =
-                        if *base64 { Vector::Base64(BASE64_STANDARD.encode(bytes())) } else { Vector::Floats(vector) };
+                    let embedding = if *base64 && !as_table {
+                        Vector::Base64(BASE64_STANDARD.encode(bytes()))
+                    } else {
+                        Vector::Floats(vector)
+                    };
                     Embedding { object: "embedding", index, embedding }
                 });
                 let usage = json!({"prompt_tokens": tokens, "total_tokens": tokens});
@@ -119,10 +123,15 @@ impl Reply {
 
 /// The result of the `request` that failed with `message`. Some readers look at the status and others at `error`,
 /// so both tell.
-pub(crate) fn failure(request: &str, message: &str) -> String {
+pub(crate) fn failure(request: &str, message: &str, as_table: bool) -> String {
     // The engine keeps only a failed row's message. The rest of a refusal is found again here.
     let refusal = Envelope::parse(request).and_then(Envelope::body).err().filter(|refusal| refusal.message == message);
     let (code, param) = refusal.map_or((INVALID, None), |Refusal { code, param, .. }| (code, param));
     let error = json!({"message": message, "type": "invalid_request_error", "param": param, "code": code});
-    line(xxh3_128(request.as_bytes()), request::custom_id(request), 400, json!({"error": error}), error)
+    let custom_id = match request::custom_id(request) {
+        // A table's column holds only text.
+        other if as_table && !other.is_string() && !other.is_null() => other.to_string().into(),
+        custom_id => custom_id,
+    };
+    line(xxh3_128(request.as_bytes()), custom_id, 400, json!({"error": error}), error)
 }

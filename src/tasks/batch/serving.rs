@@ -11,7 +11,8 @@ use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Named;
-use super::request::{Body, Chat, Embeddings, Envelope, Refusal};
+use super::object::Refusal;
+use super::request::{Body, Chat, Embeddings, Envelope};
 use super::result::{Reply, Ticket};
 use crate::Result;
 use crate::engine::{Actor, Finished, Row, RowError, Scratch, Task, lock};
@@ -26,6 +27,8 @@ const SCHEMA_BYTES: usize = 256 << 10;
 pub(super) struct Serving {
     pub(super) chat: Option<Chatting>,
     pub(super) embedding: Option<(Named, Arc<SentenceTokenizer>)>,
+    /// Whether the results become the rows of a table.
+    pub(super) as_table: bool,
 }
 
 pub(super) struct Chatting {
@@ -179,7 +182,7 @@ impl Task for Serving {
             } else {
                 &self.embedding.as_ref()?.0
             };
-            Some(reply.line(ticket, &model.name))
+            Some(reply.line(ticket, &model.name, self.as_table))
         };
         Ok(vec![Arc::new(answers.iter().map(result).collect::<StringArray>())])
     }
