@@ -1,11 +1,13 @@
 //! Cuts the rows into files, and hands them to a [`Claim`] to commit.
 //!
-//! One file is open at a time, so memory does not grow with their number. The next starts with a new partition, a
+//! One file takes rows at a time, and a few are being closed, so memory does not grow with their number. The next starts with a new partition, a
 //! new value of the columns that name subfolders, or at a size. Rows should come sorted by those columns.
 
 use std::collections::VecDeque;
 use std::io;
+use std::panic::resume_unwind;
 use std::sync::Arc;
+use std::thread::{self, JoinHandle};
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{FieldRef, SchemaRef, UInt64Type};
@@ -18,6 +20,9 @@ use crate::io::store::Pending;
 use crate::io::{Format, PARTITION, Share, hive};
 
 const PART_BYTES: u64 = 128 << 20;
+
+/// How many parts may be encoding their last rows, or be on their way to the disk, while the next is written.
+const CLOSING: usize = 3;
 
 /// How many finished parts may still be on their way to a bucket.
 const UPLOADS: usize = 8;
@@ -45,6 +50,7 @@ pub(super) struct Parts {
     pub(super) part_bytes: u64,
     pub(super) share: Option<Share>,
     open: Option<OpenPart>,
+    closing: Closing,
     closed: Vec<Part>,
     uploading: VecDeque<Pending<()>>,
     /// Last, so that nothing is being written while it tidies.
@@ -58,6 +64,18 @@ struct OpenPart {
     encoder: Box<dyn Encoder>,
     file: Shared<NewFile>,
     rows: u64,
+}
+
+/// The threads that are closing parts, the oldest first. Each gives its part, and any request that ends its upload.
+#[derive(Default)]
+struct Closing(VecDeque<JoinHandle<io::Result<Closed>>>);
+
+type Closed = (Part, Option<Pending<()>>);
+
+impl Drop for Closing {
+    fn drop(&mut self) {
+        self.0.drain(..).for_each(|thread| drop(thread.join()));
+    }
 }
 
 impl Parts {
@@ -87,6 +105,7 @@ impl Parts {
             part_bytes,
             share: None,
             open,
+            closing: Closing::default(),
             closed,
             uploading,
             claim,
@@ -125,23 +144,43 @@ impl Parts {
     }
 
     fn start(&mut self, place: (String, u64)) -> io::Result<OpenPart> {
-        let (name, file) = self.claim.create(&place.0, self.closed.len(), self.encoding.format)?;
+        let (name, file) = self.claim.create(&place.0, self.count(), self.encoding.format)?;
         let file = Shared::new(file);
         Ok(OpenPart { name, place, encoder: encoder(self.encoding, file.share(), &self.schema)?, file, rows: 0 })
     }
 
     fn close(&mut self) -> io::Result<()> {
         let Some(OpenPart { name, mut encoder, file, rows, .. }) = self.open.take() else { return Ok(()) };
-        encoder.finish()?;
-        self.uploading.extend(file.get().finish(true)?);
-        self.closed.push(Part { name, rows, bytes: file.get().written });
+        self.wait_for_all_but(CLOSING - 1)?;
+        self.closing.0.push_back(thread::Builder::new().name("close".into()).spawn(move || {
+            encoder.finish()?;
+            drop(encoder);
+            let mut file = file.get();
+            Ok((Part { name, rows, bytes: file.written }, file.finish(true)?))
+        })?);
+        Ok(())
+    }
+
+    fn wait_for_all_but(&mut self, closing: usize) -> io::Result<()> {
+        while self.closing.0.len() > closing
+            && let Some(oldest) = self.closing.0.pop_front()
+        {
+            let (part, upload) = oldest.join().unwrap_or_else(|panic| resume_unwind(panic))?;
+            self.closed.push(part);
+            self.uploading.extend(upload);
+        }
         let excess = self.uploading.len().saturating_sub(UPLOADS);
         self.uploading.drain(..excess).try_for_each(Pending::wait)
     }
 
+    /// The files that take no more rows.
+    fn count(&self) -> usize {
+        self.closed.len() + self.closing.0.len()
+    }
+
     /// Adds files with no rows until there are `count`.
     fn pad(&mut self, count: usize) -> io::Result<()> {
-        while self.closed.len() < count {
+        while self.count() < count {
             self.open = Some(self.start(Default::default())?);
             self.close()?;
         }
@@ -152,6 +191,7 @@ impl Parts {
         self.close()?;
         // There is always a first file, so that a table with no rows keeps its columns.
         self.pad(self.numbered.unwrap_or(0).max(1))?;
+        self.wait_for_all_but(0)?;
         self.uploading.drain(..).try_for_each(Pending::wait)?;
         let mut manifest = Manifest::new(self.closed, self.encoding.format, &self.keys.1);
         manifest.share = self.share;

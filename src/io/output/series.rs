@@ -81,11 +81,12 @@ impl Series {
             numbered::records(&self.folder, &self.pattern).map(|record| numbered::read(&self.storage, &record));
         let (complete, unsettled) = (complete?, unsettled?);
         let (before, after) = self.pattern.split_once('*').unwrap_or_default();
+        let names = BTreeSet::from_iter(self.names.iter().map(String::as_str));
         let may_be_written = |name: &str| {
             name.strip_prefix(before).and_then(|name| name.strip_suffix(after)).is_some_and(|star| {
-                match &self.names[..] {
-                    [] => star.len() == DIGITS && star.bytes().all(|byte| byte.is_ascii_digit()),
-                    names => names.iter().any(|name| name == star),
+                match names.is_empty() {
+                    true => star.len() == DIGITS && star.bytes().all(|byte| byte.is_ascii_digit()),
+                    false => names.contains(star),
                 }
             })
         };
