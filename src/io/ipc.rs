@@ -3,7 +3,7 @@
 //! The format can only be read a stored batch at a time, so memory follows the largest batch in the file.
 
 use std::io::ErrorKind::{InvalidInput, UnexpectedEof};
-use std::io::{self, BufReader, Read, Seek, Write};
+use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -11,8 +11,9 @@ use arrow::array::{RecordBatch, RecordBatchReader, UInt64Array};
 use arrow::compute::{cast, take_record_batch};
 use arrow::datatypes::{Fields, Schema, SchemaRef};
 use arrow::error::ArrowError;
-use arrow::ipc::reader::{FileReader, StreamReader};
+use arrow::ipc::reader::{FileReader, StreamReader, read_footer_length};
 use arrow::ipc::writer::FileWriter;
+use arrow::ipc::{root_as_footer, root_as_message};
 
 use super::listing::{InputFile, Listing};
 use super::output::Encoder;
@@ -23,17 +24,44 @@ use crate::engine::data_bytes;
 const FILE_MAGIC: &[u8] = b"ARROW1";
 const STREAM_MAGIC: &[u8] = &[0xff; 4];
 
+/// The most pieces that a stored batch is cut into without a copy.
+const MOST_SLICES: usize = 16;
+
 pub(super) fn survey(listing: &Listing, options: &CsvOptions) -> Result<(Survey, Box<dyn Reader>)> {
     let (mut columns, mut rows) = (StoredColumns::default(), 0);
     for file in listing.files_to_read(0) {
-        let (file, mut count) = (file?, 0);
-        for batch in open(&file, Some(Vec::new()))? {
-            count += batch.map_err(|error| unreadable(&file.path, error))?.num_rows() as u64;
-        }
+        let file = file?;
+        let count = count_rows(&file)?;
         columns.add(&file.path, &open(&file, None)?.schema(), count > 0)?;
         rows += count;
     }
     Ok((Survey { fields: columns.finish(options)?, rows: Some(rows), notes: Vec::new() }, Box::new(IpcReader)))
+}
+
+fn count_rows(file: &InputFile) -> Result<u64> {
+    let count =
+        |batch: Result<RecordBatch, _>| Ok(batch.map_err(|error| unreadable(&file.path, error))?.num_rows() as u64);
+    match stated_rows(file.open()?) {
+        Some(rows) => Ok(rows),
+        None => open(file, Some(Vec::new()))?.map(count).sum(),
+    }
+}
+
+/// The rows of a file whose footer leads to the header of each batch. A stream has no footer.
+fn stated_rows(mut file: impl Read + Seek) -> Option<u64> {
+    let mut read = |from: SeekFrom, length: usize| {
+        let mut bytes = Vec::new();
+        file.seek(from).and_then(|_| (&mut file).take(length as u64).read_to_end(&mut bytes)).ok().map(|_| bytes)
+    };
+    let length = read_footer_length(read(SeekFrom::End(-10), 10)?.try_into().ok()?).ok()?;
+    let footer = read(SeekFrom::End(-10 - length as i64), length)?;
+    let rows = root_as_footer(&footer).ok()?.recordBatches()?.iter().map(|block| {
+        let header = read(SeekFrom::Start(block.offset().try_into().ok()?), block.metaDataLength().try_into().ok()?)?;
+        // Its length comes between the marker and the message.
+        let message = root_as_message(header.strip_prefix(STREAM_MAGIC)?.get(size_of::<i32>()..)?).ok()?;
+        u32::try_from(message.header_as_record_batch()?.length()).ok().map(u64::from)
+    });
+    rows.sum()
 }
 
 fn open(input: &InputFile, columns: Option<Vec<usize>>) -> Result<Box<dyn RecordBatchReader>> {
@@ -82,13 +110,13 @@ impl Reader for IpcReader {
     }
 }
 
-/// Copies the rows out in pieces of about `batch_bytes`. A slice would keep the whole stored batch in memory.
+/// The rows in pieces of about `batch_bytes`. Those of a large batch are copied, since a slice keeps all of it in memory.
 fn cut(batch: RecordBatch, batch_bytes: usize) -> impl Iterator<Item = Result<RecordBatch, ArrowError>> {
-    let (rows, bytes) = (batch.num_rows(), data_bytes(&batch));
-    let step = (rows / bytes.div_ceil(batch_bytes.max(1)).max(1)).max(1);
-    (0..rows).step_by(step).map(move |start| match batch.num_columns() {
-        0 => Ok(batch.clone()),
-        _ => take_record_batch(&batch, &UInt64Array::from_iter_values(start as u64..rows.min(start + step) as u64)),
+    let (rows, pieces) = (batch.num_rows(), data_bytes(&batch).div_ceil(batch_bytes.max(1)).max(1));
+    let step = (rows / pieces).max(1);
+    (0..rows).step_by(step).map(move |start| match rows.min(start + step) {
+        end if pieces <= MOST_SLICES => Ok(batch.slice(start, end - start)),
+        end => take_record_batch(&batch, &UInt64Array::from_iter_values(start as u64..end as u64)),
     })
 }
 
