@@ -77,6 +77,13 @@ fn examine(text: &str, origin: &Origin, row: &mut Shape, rules: &Rules) -> Resul
                 before,
                 match error.is_data() {
                     true => what.into(),
+                    false
+                        if line
+                            .get(error.column().saturating_sub(1)..)
+                            .is_some_and(|rest| rest.starts_with("Infinity")) =>
+                    {
+                        "JSON has no Infinity. Write null or a number in its place.".into()
+                    }
                     false => {
                         format!("{what} at character {}. JSON Lines has one whole object on each line.", error.column())
                     }

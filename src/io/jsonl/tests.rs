@@ -76,6 +76,8 @@ fn what_is_not_an_object_a_line_is_named() {
     assert_refused(read("{\n  \"a\": 1\n}\n"), &["line 1", "one whole object on each line"]);
     assert_refused(read("{\"a\": 1} {\"a\": 2}\n"), &["line 1", "trailing characters"]);
     assert_refused(read(&format!("{{\"a\": {}", "[".repeat(100_000))), &["line 1", "recursion limit"]);
+    assert_refused(read("{\"a\": Infinity}"), &["line 1", "JSON has no Infinity"]);
+    assert_refused(read("{\"a\": -Infinity}"), &["line 1", "JSON has no Infinity"]);
     assert_refused(read(""), &["empty"]);
 }
 
