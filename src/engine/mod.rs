@@ -46,9 +46,17 @@ pub use task::{Locating, Remote, Row, RowError, Task};
 pub use tolerance::MaxErrors;
 pub(crate) use tolerance::Tolerance;
 
+use std::io;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// Locks past a panic, which has already stopped the job: the other threads only need to find that out.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub(crate) fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
 }

@@ -4,6 +4,8 @@
 //! with plain reads and writes and no locks, so it is safe on a network file system, after a kill at any moment
 //! and with two jobs at once. A segment's name starts with a hash of the model's fingerprint; an entry is a
 //! hash of a row's identity, and the answer. See [`block`] for the bytes.
+//!
+//! Another job that aims at the same output removes the journal when it finishes, so any file may go at any moment.
 
 mod block;
 mod index;
@@ -20,6 +22,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 pub(crate) use self::reader::Reader;
 pub(crate) use self::writer::Writer;
+use crate::engine::unless_absent;
 use crate::{Error, Result};
 
 const SUFFIX: &str = ".segment";
@@ -54,9 +57,9 @@ pub(crate) fn remove(folder: &Path, subset: Option<u64>) -> Result<()> {
     let is_done =
         |segment: &PathBuf| segment.file_name().is_some_and(|name| name.to_string_lossy().contains(&mark(subset)));
     for segment in segments(folder, "").map_err(fault(folder))?.into_iter().filter(is_done) {
-        unless_gone(fs::remove_file(&segment)).map_err(fault(&segment))?;
+        unless_absent(fs::remove_file(&segment)).map_err(fault(&segment))?;
     }
-    match unless_gone(fs::remove_dir(folder)) {
+    match unless_absent(fs::remove_dir(folder)) {
         Err(error) if error.kind() != ErrorKind::DirectoryNotEmpty => Err(fault(folder)(error)),
         _ => Ok(()),
     }
@@ -64,21 +67,13 @@ pub(crate) fn remove(folder: &Path, subset: Option<u64>) -> Result<()> {
 
 fn segments(folder: &Path, prefix: &str) -> io::Result<Vec<PathBuf>> {
     let mut paths = Vec::new();
-    for entry in unless_gone(fs::read_dir(folder))?.into_iter().flatten() {
+    for entry in unless_absent(fs::read_dir(folder))?.into_iter().flatten() {
         let entry = entry?;
         if entry.file_name().to_str().is_some_and(|name| name.starts_with(prefix) && name.ends_with(SUFFIX)) {
             paths.push(entry.path());
         }
     }
     Ok(paths)
-}
-
-/// Another job that aims at the same output removes the journal when it finishes, at any moment.
-fn unless_gone<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        result => result.map(Some),
-    }
 }
 
 pub(crate) fn fault(path: &Path) -> impl FnOnce(io::Error) -> Error + '_ {

@@ -12,8 +12,9 @@ use std::sync::{PoisonError, RwLock};
 use serde::de::DeserializeOwned;
 
 use super::block::{Block, MAGIC};
+use super::fault;
 use super::index::{Builder, Index};
-use super::{fault, unless_gone};
+use crate::engine::unless_absent;
 use crate::{Error, Result};
 
 const RECENT_BLOCKS: usize = 16;
@@ -75,7 +76,7 @@ impl Reader {
 
 /// The segment at its first block, if it is still there and of this version.
 fn open_segment(path: &Path) -> io::Result<Option<impl Read + use<>>> {
-    let Some(file) = unless_gone(File::open(path))? else { return Ok(None) };
+    let Some(file) = unless_absent(File::open(path))? else { return Ok(None) };
     let mut segment = BufReader::with_capacity(256 << 10, file);
     let mut magic = Vec::new();
     segment.by_ref().take(MAGIC.len() as u64).read_to_end(&mut magic)?;
@@ -83,7 +84,7 @@ fn open_segment(path: &Path) -> io::Result<Option<impl Read + use<>>> {
 }
 
 fn load(path: &Path, offset: u64) -> io::Result<Option<Block>> {
-    let Some(mut file) = unless_gone(File::open(path))? else { return Ok(None) };
+    let Some(mut file) = unless_absent(File::open(path))? else { return Ok(None) };
     file.seek(SeekFrom::Start(offset))?;
     Block::read(BufReader::with_capacity(16 << 10, file))
 }

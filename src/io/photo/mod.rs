@@ -8,7 +8,7 @@ use std::fs::{self, File, Metadata};
 use std::io::{ErrorKind, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 pub use forebay_models::upright;
@@ -18,6 +18,7 @@ pub(crate) use self::remote::Located;
 use self::remote::Remote;
 pub(super) use self::remote::listed;
 use super::{Error, MAX_PHOTO_BYTES, store};
+use crate::engine::lock;
 
 /// A hidden text column of the photos in a bucket: the version that the listing gave, which spares a request.
 pub(crate) const VERSION: &str = "__forebay_version";
@@ -62,7 +63,7 @@ pub struct Finder {
 impl Finder {
     /// The version of the photo at `path`, on this machine. A failure is the storage's if that folder has gone.
     pub(crate) fn version(&self, path: &str) -> Result<Version, Failure> {
-        let (version, mut last) = (version(path), self.last_folder.lock().unwrap_or_else(PoisonError::into_inner));
+        let (version, mut last) = (version(path), lock(&self.last_folder));
         match (&version, Path::new(path).parent()) {
             (Ok(_), Some(folder)) => folder.clone_into(&mut last),
             (Err(Failure::BadRow(_)), _) if !last.as_os_str().is_empty() => {

@@ -33,6 +33,7 @@ pub(super) use self::upload::Upload;
 pub(super) use self::web::Web;
 use super::listing::on_disk;
 use super::{Error, Result};
+pub(super) use crate::engine::unless_absent;
 
 /// Settings that win over the environment, by the names that Iceberg gives them, such as `s3.endpoint`.
 pub(crate) type Properties = HashMap<String, String>;
@@ -214,13 +215,6 @@ impl Storage {
             Self::Bucket(bucket) => wait(async move { tokio::time::timeout(PARTING, bucket.remove(files)).await? }),
             _ => self.remove(files),
         };
-    }
-}
-
-pub(super) fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
-        result => result.map(Some),
     }
 }
 

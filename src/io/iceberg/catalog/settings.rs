@@ -1,6 +1,5 @@
 //! A catalog's settings: the caller's, over those that PyIceberg would find in its file and variables.
 
-use std::collections::HashMap;
 use std::path::PathBuf;
 use std::{env, fs};
 
@@ -8,10 +7,9 @@ use iceberg::Result;
 use yaml_rust2::{Yaml, YamlLoader};
 
 use crate::io::iceberg::{IcebergTable, invalid};
+pub(super) use crate::io::store::Properties;
 
 const FILE_NAME: &str = ".pyiceberg.yaml";
-
-pub(super) type Properties = HashMap<String, String>;
 
 /// The catalog's name, if it has one, and its properties. The default catalog's are used only if the caller points
 /// nowhere else, so that its token never goes to another host.
