@@ -62,6 +62,8 @@ def openvino_network(name: str, weights: Path, precision: str = "f32") -> Networ
     # At int8, OpenVINO chooses the precision of what lies between the quantized layers.
     hint = {} if precision == "int8" else {"INFERENCE_PRECISION_HINT": precision}
     compiled = core.compile_model(steps.build(), "CPU", {"NUM_STREAMS": CORES, "INFERENCE_NUM_THREADS": CORES, **hint})
+    # Two threads deadlock if both are the first to ask a tensor for its data.
+    openvino.Tensor(np.zeros(1, np.uint8)).data[:] = 0
     idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
     for _ in range(CORES):
         idle.put(compiled.create_infer_request())

@@ -152,7 +152,7 @@ impl Bench {
             }
             BenchTask::Generate(mut task) => {
                 if synthetic {
-                    (task.prompt, task.raw) = (synthetic::table(&folder.join("rows.csv"), rows)?, true);
+                    (task.prompt, task.raw) = (synthetic::prompts(&folder.join("rows.csv"), rows)?, true);
                     inputs.push(text(&folder.join("rows.csv")));
                 }
                 table(inputs).generate(task)

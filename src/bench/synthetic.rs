@@ -45,22 +45,24 @@ fn words(row: usize, count: usize) -> String {
     Vec::from_iter(letters.map(String::from)).join(" ")
 }
 
-/// Writes a CSV file with the column `text`, and returns a prompt over it.
-pub(super) fn table(path: &Path, rows: usize) -> io::Result<String> {
+/// Writes a CSV file with the column `text`, whose rows have `length(row)` words.
+fn write_texts(path: &Path, rows: usize, length: impl Fn(usize) -> usize) -> io::Result<()> {
     let mut file = BufWriter::new(File::create(path)?);
     writeln!(file, "text")?;
-    (0..rows).try_for_each(|row| writeln!(file, "{}", words(row, OWN_WORDS)))?;
-    file.flush()?;
+    (0..rows).try_for_each(|row| writeln!(file, "{}", words(row, length(row))))?;
+    file.flush()
+}
+
+/// Writes rows of one length, and returns a prompt over them.
+pub(super) fn prompts(path: &Path, rows: usize) -> io::Result<String> {
+    write_texts(path, rows, |_| OWN_WORDS)?;
     Ok(format!("{} {{text}}", words(usize::MAX, SHARED_WORDS)))
 }
 
-/// Writes a CSV file whose column `text` has many short texts and some long ones, as reviews and messages do.
+/// Writes many short texts and some long ones, as reviews and messages are.
 pub(super) fn texts(path: &Path, rows: usize) -> io::Result<()> {
-    let mut file = BufWriter::new(File::create(path)?);
-    writeln!(file, "text")?;
-    for row in 0..rows {
+    write_texts(path, rows, |row| {
         let share = (random([row, 0, 1]) % 1001) as f64 / 1000.0;
-        writeln!(file, "{}", words(row, 4 + (246.0 * share.powi(3)) as usize))?;
-    }
-    file.flush()
+        4 + (246.0 * share.powi(3)) as usize
+    })
 }

@@ -19,7 +19,7 @@ APOLOGY = "We are sorry that your {item} was {state} on its way to {town}, and t
 TASKS: dict[str, tuple[str, Callable[[dict], str]]] = {
     "generate": ("Write an apology.", APOLOGY.format_map),
     "choices": ("Was it late, broken or lost?", lambda case: case["state"]),
-    "json-schema": ("Give it as JSON.", lambda case: json.dumps({key: case[key] for key in SCHEMA["required"]})),
+    "json-schema": ("Give it as JSON.", lambda case: json.dumps({key: case[key] for key in ("item", "town", "days")})),
 }
 
 

@@ -61,10 +61,13 @@ def fit_in_sklearn(_: Any) -> None:
     with setting_up():
         import numpy as np
         from sklearn.linear_model import LogisticRegression
+        from threadpoolctl import threadpool_limits
 
         from peers import results
 
         results.load_writer()
+        # Its pools of threads get in each other's way, so that one thread is over twice as fast as two.
+        threadpool_limits(1)
     table, vectors = read_vectors(VECTORS)
     classes = np.unique(table["class"].to_numpy(), return_inverse=True)[1]
     mean, scale = vectors.mean(axis=0), np.sqrt(vectors.var(axis=0).mean())
@@ -100,7 +103,7 @@ FEATURES = [
     Feature(
         "embed-text",
         "Embed texts, MiniLM",
-        (8, 600),
+        (8, 500),
         ["texts.jsonl", *MINILM_FILES],
         ["embed", "texts.jsonl", "--text-column", "text", *CPU_FLAGS, "-o", PARQUET],
         lambda fb: fb.read_json("texts.jsonl").embed(text_column="text", **ON_CPU),

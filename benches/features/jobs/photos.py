@@ -92,7 +92,7 @@ FEATURES = [
     Feature(
         "classify",
         "Classify photos, ResNet-50",
-        (4, 100),
+        (4, 80),
         ["photos", f"onnx/{RESNET_50}"],
         ["classify", "photos", *CPU_FLAGS, "-o", PARQUET],
         lambda fb: fb.read_images("photos").classify(**ON_CPU),
@@ -104,7 +104,7 @@ FEATURES = [
     Feature(
         "bucket",
         "The same from a bucket",
-        (4, 100),
+        (4, 80),
         ["photos", f"onnx/{RESNET_50}"],
         ["classify", f"s3://{BUCKET}/", *CPU_FLAGS, "-o", PARQUET],
         lambda fb: fb.read_images(f"s3://{BUCKET}/").classify(**ON_CPU),
@@ -117,7 +117,7 @@ FEATURES = [
     Feature(
         "zero-shot",
         "Zero-shot labels, SigLIP",
-        (2, 20),
+        (2, 16),
         ["photos", f"onnx/{SIGLIP}", f"text-tower/{SIGLIP}", f"hub/{SIGLIP}"],
         ["classify", "photos", "--labels", ",".join(LABELS), *CPU_FLAGS, "-o", PARQUET],
         lambda fb: fb.read_images("photos").classify(labels=LABELS, **ON_CPU),
@@ -129,7 +129,7 @@ FEATURES = [
     Feature(
         "embed-photos",
         "Embed photos, DINOv2-small",
-        (4, 56),
+        (4, 48),
         ["photos", f"onnx/{DINOV2}"],
         ["embed", "photos", "-m", DINOV2, *CPU_FLAGS, "-o", PARQUET],
         lambda fb: fb.read_images("photos").embed(DINOV2, **ON_CPU),

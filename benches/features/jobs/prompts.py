@@ -71,11 +71,11 @@ def batch_in_openvino(_: Any) -> None:
 
 
 FEATURES = [
-    generate("generate", "Generate, SmolLM2-135M", 40, [], {}),
+    generate("generate", "Generate, SmolLM2-135M", 32, [], {}),
     generate(
         "choices",
         "Generate one of a list",
-        80,
+        64,
         ["--choices", ",".join(STATES)],
         {"choices": STATES},
         regex="|".join(STATES),
@@ -83,7 +83,7 @@ FEATURES = [
     generate(
         "json-schema",
         "Generate JSON",
-        40,
+        32,
         ["--json-schema", "json-schema/schema.json"],
         {"json_schema": SCHEMA},
         json_schema=json.dumps(SCHEMA),
@@ -91,7 +91,7 @@ FEATURES = [
     Feature(
         "batch",
         "Batch requests",
-        (2, 40),
+        (2, 32),
         ["generate", WEIGHTS],
         ["batch", "generate/requests.jsonl", *CPU_FLAGS, "-o", RESULTS],
         batch_in_forebay,
