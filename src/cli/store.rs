@@ -1,5 +1,6 @@
 //! `forebay store`, and how artifacts are put in words.
 
+use std::num::NonZeroUsize;
 use std::process::ExitCode;
 
 use forebay::{Artifact, Result, Store};
@@ -8,7 +9,7 @@ use serde_json::json;
 
 use super::print::show;
 
-/// List the artifacts in the store, or show one and its lineage
+/// List the artifacts in the store, show one and its lineage, or remove old versions
 #[derive(clap::Args)]
 #[command(after_help = "\
 The store is the folder that FOREBAY_STORE names, or else .forebay-store in the working folder.
@@ -39,6 +40,18 @@ enum Command {
         /// An address, PROJECT/NAME or NAME, with @VERSION unless you mean the latest
         name: String,
     },
+    /// Remove old versions, except those that a remaining one was made from
+    #[command(after_help = "Example:\n  forebay store prune shop --keep 3 --dry-run")]
+    Prune {
+        /// Only this project's
+        project: Option<String>,
+        /// How many of each artifact's newest versions stay
+        #[arg(long, value_name = "N")]
+        keep: NonZeroUsize,
+        /// Only list what would be removed
+        #[arg(long)]
+        dry_run: bool,
+    },
 }
 
 impl Arguments {
@@ -49,6 +62,14 @@ impl Arguments {
                 let artifacts = store.list(project.as_deref())?;
                 let none = format!("No artifacts in {}.", store.root().display());
                 show(self.json, &artifacts, || if artifacts.is_empty() { none } else { listing(&artifacts) })?;
+            }
+            Command::Prune { project, keep, dry_run } => {
+                let removed = store.prune(project.as_deref(), keep, dry_run)?;
+                show(self.json, &removed, || match (removed.is_empty(), dry_run) {
+                    (true, _) => "Nothing to remove.".into(),
+                    (_, true) => format!("Would remove:\n{}", listing(&removed)),
+                    (_, false) => format!("Removed:\n{}", listing(&removed)),
+                })?;
             }
             Command::Show { name } => {
                 let artifact = store.find(&name)?;

@@ -6,10 +6,11 @@
 //! staging/RUN/                     what a run is still writing
 //! ```
 //!
-//! Reading takes no lock and writes nothing. A [`Draft`] adds versions.
+//! Reading takes no lock and writes nothing. A [`Draft`] adds versions, and only [`Store::prune`] removes any.
 
 mod address;
 mod draft;
+mod prune;
 #[cfg(test)]
 mod tests;
 
@@ -147,13 +148,18 @@ impl Store {
         };
         let (mut waiting, mut seen, mut lineage) = (inputs(artifact, 1), HashSet::new(), Vec::new());
         while let Some((depth, name)) = waiting.pop() {
-            let input = Address::parse(&name)?.map(|address| self.look_up(&address)).transpose()?.flatten();
+            let input = self.input(&name)?;
             if let Some(input) = input.as_ref().filter(|_| seen.insert(name.clone())) {
                 waiting.extend(inputs(input, depth + 1));
             }
             lineage.push(Ancestor { depth, name, step: input.and_then(|input| input.origin.step) });
         }
         Ok(lineage)
+    }
+
+    /// The artifact that a record names as an input, if it is one and is still there.
+    fn input(&self, name: &str) -> Result<Option<Artifact>> {
+        Address::parse(name)?.map_or(Ok(None), |address| self.look_up(&address))
     }
 
     pub(crate) fn get(&self, address: &Address) -> Result<Artifact> {

@@ -65,6 +65,36 @@ fn a_draft_that_is_dropped_leaves_nothing_and_spares_those_that_live() {
 }
 
 #[test]
+fn pruning_spares_the_newest_versions_and_what_any_that_stay_came_from() {
+    let (_folder, store) = new_store();
+    let from = |output: Address, input: &str| {
+        let origin = Origin { inputs: vec![format!("store://reports/{input}")], ..Origin::default() };
+        drafted(&store, &[output], "").publish(origin).unwrap().remove(0)
+    };
+    (0..5).for_each(|_| drop(publish(&store, &[page("p", "a")], "")));
+    from(page("p", "b"), "p/a@1");
+    from(page("p", "b"), "p/a@2");
+    from(page("p", "b"), "p/a@5");
+    from(page("q", "c"), "p/b@1");
+    from(page("q", "c"), "p/b@3");
+    // Two that runs left as they were killed: one is old, and the other must not take the newest's place.
+    for version in [store.find("a@3").unwrap(), publish(&store, &[page("p", "a")], "").remove(0)] {
+        fs::remove_file(store.mark(&version.run)).unwrap();
+    }
+
+    let left = |name| store.numbers(&page("p", name)).unwrap();
+    let prune = |project, dry_run| {
+        let removed = store.prune(project, 1.try_into().unwrap(), dry_run).unwrap();
+        Vec::from_iter(removed.iter().map(|it| it.address.replace("store://reports/", ""))).join(" ")
+    };
+    assert_eq!(prune(Some("p"), true), "p/a@4 p/a@2 p/b@2");
+    assert_eq!(left("a").len(), 6);
+    assert_eq!(prune(Some("p"), false), "p/a@4 p/a@2 p/b@2");
+    assert_eq!([left("a"), left("b")], [vec![1, 5, 6], vec![1, 3]]);
+    assert_eq!(prune(None, false), "p/a@1 p/b@1 q/c@1");
+}
+
+#[test]
 fn a_short_name_must_fit_only_one_artifact() {
     let (_folder, store) = new_store();
     publish(&store, &[page("p", "a"), page("q", "a"), page("q", "ba")], "");
