@@ -84,10 +84,11 @@ def to_table(value: Any, like: Table | None = None) -> pa.Table:
     given = {} if like is None else _named(like)
     if isinstance(value, list):
         return _table(_cells_of(value), lambda cells, name: _columns.from_cells(cells, given.get(name)))
+    columns: Iterable[tuple[Any, Any]]
     if isinstance(value, Mapping):
         columns = _entries(value).items()
     elif hasattr(value, "iloc") and value.ndim == 2:
-        columns = _with_named_index(value).items()
+        columns = _with_index(value)
     elif isinstance(value, Table) or hasattr(value, "__arrow_c_stream__") and not hasattr(value, "iloc"):
         return pa.table(value)
     else:
@@ -104,9 +105,23 @@ def _entries(mapping: Mapping[str, Any]) -> Mapping[str, Any]:
     return mapping.data if isinstance(mapping, LazyDict) else mapping
 
 
-def _with_named_index(frame: pd.DataFrame) -> pd.DataFrame:
-    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    return frame.reset_index(levels) if levels else frame
+def _with_index(frame: pd.DataFrame) -> list[tuple[Any, Any]]:
+    """The levels of the index, then the columns. Unnamed whole numbers are the rows' positions, and are left out."""
+    index, columns = frame.index, list(frame.items())
+    levels: dict[Any, Any] = {}
+    for number, name in enumerate(index.names):
+        level = index.get_level_values(number)
+        if name is None and (level.dtype.kind in "iu" or level.empty):
+            continue
+        values = level.to_series().reset_index(drop=True)
+        if name is None:
+            name = "index" if index.nlevels == 1 else f"level_{number}"
+        elif any(name == other and values.equals(column.reset_index(drop=True)) for other, column in columns):
+            continue
+        while name in levels or name in frame.columns:
+            name = f"{name}_index"
+        levels[name] = values
+    return [*levels.items(), *columns]
 
 
 def _cells_of(rows: list[Any]) -> Iterable[tuple[str, list[Any]]]:

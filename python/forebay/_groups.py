@@ -93,7 +93,7 @@ class GroupedData(Groups):
     """The rows of a dataset, by key. Results are sorted by key."""
 
     def map_groups(self, fn: Callable[..., Any], **options: Any) -> Dataset:
-        """Calls `fn` with all the rows of each group. It takes the arguments of `Dataset.map_batches`."""
+        """Calls `fn` with all the rows of each group. It takes `batch_format`, and the options of `Dataset.map`."""
         keys, dropna = self._arguments
         dataset = self._dataset.dropna(keys) if dropna and keys else self._dataset
         if self._selected:

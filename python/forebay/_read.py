@@ -152,7 +152,7 @@ def from_arrow(tables: Any) -> Dataset:
 
 
 def from_pandas(dfs: pd.DataFrame | Sequence[pd.DataFrame]) -> Dataset:
-    """Takes a frame or a list of them. NaN becomes null, and an index is kept, as columns, only if it has a name."""
+    """Takes a frame or a list of them. NaN becomes null, and an index becomes columns unless it only numbers rows."""
     return from_arrow(dfs)
 
 
