@@ -40,7 +40,7 @@ pub use dataset::{
     Progress, Resample, Resources, Rolling, RunOptions, Search, SortKey, Sql, Statistic, Stats, Value, Window, col,
     lit,
 };
-pub use dataset::{Cluster, Fault, Gives, Map, Resident, Workers, serve};
+pub use dataset::{Cluster, Fault, Gives, Glance, Map, Resident, Workers, serve};
 pub use engine::{MaxErrors, StageStats};
 pub use error::{Error, Result};
 pub use forebay_models::{BackendKind, DeviceChoice, Download, Precision, Simd};

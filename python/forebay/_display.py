@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from forebay import _arguments, _progress
 from forebay._base import Base
 from forebay._plan import Plan
+from forebay._run import Run
 from forebay._stats import count_of_rows
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ class Preview(NamedTuple):
     footer: str
 
     @classmethod
-    def of(cls, table: pa.Table, footer: str) -> Preview:
+    def of(cls, table: pa.Table | pa.RecordBatch, footer: str) -> Preview:
         from forebay._images import IMAGE
 
         types = ["image" if field.type == IMAGE else _shorten(str(field.type), 24) for field in table.schema]
@@ -93,8 +94,9 @@ class Display(Base):
         limit = _ROWS if limit is None else limit
         if self._plan.call == "materialized":
             return Preview.of(dataset.to_arrow(limit), f"{count_of_rows(dataset.count())}, in memory")
-        table = dataset.to_arrow(limit + 1)
+        table, is_certain = Run(self._plan, "glance", limit + 1).results()
         footer = f"The first {count_of_rows(limit)}" if len(table) > limit else count_of_rows(len(table))
+        footer += "" if is_certain else ". Later rows may change the types; schema() reads them all."
         return Preview.of(table.slice(0, limit), footer)
 
 

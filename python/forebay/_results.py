@@ -23,7 +23,7 @@ BatchFormat = Literal["default", "numpy", "pandas", "pyarrow"]
 
 class Results(Base):
     def schema(self) -> pa.Schema:
-        """The columns and their types. It loads no model."""
+        """The columns and their types. It reads all of a text file to be sure of them, and loads no model."""
         return self._call("schema")
 
     def columns(self) -> list[str]:

@@ -21,6 +21,14 @@ pub(crate) fn prepare(dataset: Option<Dataset>, arguments: &Arguments<'_, '_>) -
             batches.try_for_each(|batch| outbox.send(Message::Batch(batch?)))
         }),
         ("schema", Some(rows)) => sending(Message::Schema, move |options| rows.schema_with(options)),
+        ("glance", Some(rows)) => {
+            let count = arguments.parse()?;
+            Box::new(move |options, outbox| {
+                let glance = rows.glance(count, options)?;
+                outbox.send(Message::Batch(glance.rows))?;
+                outbox.send(Message::Json(glance.is_certain.into()))
+            })
+        }
         ("materialize", Some(rows)) => sending(Message::Dataset, move |options| rows.materialize(options)),
         ("count", Some(rows)) => as_json(move |options| rows.count(options)),
         ("size_bytes", Some(rows)) => as_json(move |options| rows.size_bytes(options)),

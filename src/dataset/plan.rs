@@ -113,7 +113,7 @@ impl Plan {
         Self::build(dataset, options, (Wants::default(), &Frame::visible), Depth::Whole, &Arc::default())
     }
 
-    fn build(
+    pub(super) fn build(
         dataset: &Dataset,
         options: &RunOptions,
         (wants, end): (Wants, &dyn Fn(Frame) -> Result<Frame>),
@@ -238,7 +238,7 @@ impl Plan {
         let mut most = None;
         let visit = |plan: &LogicalPlan| {
             if extension::<InferenceNode>(plan).is_some_and(|node| Arc::ptr_eq(&node.operator, operator)) {
-                most = self.rows(plan, false);
+                most = rows(plan, &self.lengths, false);
             }
             Ok(TreeNodeRecursion::Continue)
         };
@@ -246,38 +246,10 @@ impl Plan {
         most
     }
 
-    pub(super) fn most_rows_out(&self) -> Option<u64> {
-        self.rows(&self.logical, false)
-    }
-
     /// The rows that a plan of one count would count, if that is known without reading them.
     pub(super) fn known_count(&self) -> Option<u64> {
         let mut chain = std::iter::successors(Some(&self.logical), |plan| plan.inputs().first().copied());
-        self.rows(chain.find(|plan| matches!(plan, LogicalPlan::Aggregate(_)))?.inputs()[0], true)
-    }
-
-    /// The number of rows that `plan` gives or, unless it must be `exact`, an upper bound on it.
-    fn rows(&self, plan: &LogicalPlan, exact: bool) -> Option<u64> {
-        let below = || plan.inputs().into_iter().map(|input| self.rows(input, exact)).sum::<Option<u64>>();
-        let (rows, fetch) = match plan {
-            LogicalPlan::Limit(limit) => match (limit.get_skip_type(), limit.get_fetch_type()) {
-                (Ok(SkipType::Literal(skip)), Ok(FetchType::Literal(fetch))) => {
-                    (below().map(|rows| rows.saturating_sub(skip as u64)), fetch)
-                }
-                _ => (None, None),
-            },
-            LogicalPlan::Sort(sort) => (below(), sort.fetch),
-            LogicalPlan::TableScan(scan) => {
-                let table = source_as_provider(&scan.source).ok()?;
-                let known = self.lengths.iter().find(|(other, _)| Arc::ptr_eq(other, &table));
-                (known.filter(|_| scan.filters.is_empty()).map(|&(_, rows)| rows), scan.fetch)
-            }
-            LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) | LogicalPlan::Union(_) => (below(), None),
-            _ if extension::<InferenceNode>(plan).is_some() => (below(), None),
-            _ if extension::<StageNode>(plan).is_some_and(|node| node.operator.row_for_row()) => (below(), None),
-            _ => (extension::<StageNode>(plan).and_then(|node| node.operator.most_rows()).filter(|_| !exact), None),
-        };
-        rows.into_iter().chain(fetch.filter(|_| rows.is_some() || !exact).map(|rows| rows as u64)).min()
+        rows(chain.find(|plan| matches!(plan, LogicalPlan::Aggregate(_)))?.inputs()[0], &self.lengths, true)
     }
 
     /// The operators, one a line, each above those that feed it.
@@ -308,6 +280,30 @@ impl Drop for Plan {
             runtime.shutdown_timeout(Duration::from_secs(2));
         }
     }
+}
+
+/// The number of rows that `plan` gives or, unless it must be `exact`, an upper bound on it.
+pub(super) fn rows(plan: &LogicalPlan, lengths: &[(Arc<dyn TableProvider>, u64)], exact: bool) -> Option<u64> {
+    let below = || plan.inputs().into_iter().map(|input| rows(input, lengths, exact)).sum::<Option<u64>>();
+    let (rows, fetch) = match plan {
+        LogicalPlan::Limit(limit) => match (limit.get_skip_type(), limit.get_fetch_type()) {
+            (Ok(SkipType::Literal(skip)), Ok(FetchType::Literal(fetch))) => {
+                (below().map(|rows| rows.saturating_sub(skip as u64)), fetch)
+            }
+            _ => (None, None),
+        },
+        LogicalPlan::Sort(sort) => (below(), sort.fetch),
+        LogicalPlan::TableScan(scan) => {
+            let table = source_as_provider(&scan.source).ok()?;
+            let known = lengths.iter().find(|(other, _)| Arc::ptr_eq(other, &table));
+            (known.filter(|_| scan.filters.is_empty()).map(|&(_, rows)| rows), scan.fetch)
+        }
+        LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) | LogicalPlan::Union(_) => (below(), None),
+        _ if extension::<InferenceNode>(plan).is_some() => (below(), None),
+        _ if extension::<StageNode>(plan).is_some_and(|node| node.operator.row_for_row()) => (below(), None),
+        _ => (extension::<StageNode>(plan).and_then(|node| node.operator.most_rows()).filter(|_| !exact), None),
+    };
+    rows.into_iter().chain(fetch.filter(|_| rows.is_some() || !exact).map(|rows| rows as u64)).min()
 }
 
 /// All the rows of a small table.

@@ -3,6 +3,7 @@
 //! The check takes the state of each file before anything reads it, so a file that changes meanwhile makes the next
 //! run repeat the step. It plans each step that is due over empty tables with the columns that the earlier ones will
 //! give. Only a Python function's columns cannot be known, so the steps after one are planned when their turn comes.
+//! A CSV file's types are taken from its first rows, unless the plans then fail.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -38,13 +39,18 @@ impl Pipeline<'_> {
         for step in &steps {
             let is_forced =
                 step.always || (choice.force && (choice.steps.is_empty() || choice.steps.contains(&step.name)));
-            let current = run.check(step, is_forced).map_err(in_step(&step.name))?;
+            let current = run.current(step, is_forced).map_err(in_step(&step.name))?;
             outcomes.push(Outcome {
                 step: step.name.clone(),
                 ran: current.is_none(),
                 artifacts: current.unwrap_or_default(),
             });
         }
+        let due = Vec::from_iter(steps.iter().zip(&outcomes).filter(|(_, it)| it.ran).map(|(step, _)| *step));
+        let mut check =
+            |schema: FindSchema| due.iter().try_for_each(|step| run.check(step, schema).map_err(in_step(&step.name)));
+        check(Dataset::likely_schema).or_else(|_| check(Dataset::schema_with))?;
+
         for (step, outcome) in steps.iter().zip(&mut outcomes).filter(|(_, outcome)| outcome.ran && !choice.dry_run) {
             options.tell(Progress::Step(&step.name));
             outcome.artifacts = run.execute(step).map_err(in_step(&step.name))?;
@@ -53,6 +59,8 @@ impl Pipeline<'_> {
         Ok(outcomes)
     }
 }
+
+type FindSchema = fn(&Dataset, &RunOptions) -> Result<SchemaRef>;
 
 struct Run<'a> {
     pipeline: &'a Pipeline<'a>,
@@ -68,7 +76,7 @@ struct Run<'a> {
 
 impl Run<'_> {
     /// The step's outputs, if it is up to date.
-    fn check(&mut self, step: &Step, is_forced: bool) -> Result<Option<Vec<Artifact>>> {
+    fn current(&mut self, step: &Step, is_forced: bool) -> Result<Option<Vec<Artifact>>> {
         self.options.tell(Progress::Checking);
         for need @ (name, role) in &step.needs {
             if self.pipeline.output(name, *role)?.is_none() && !self.outside.contains_key(need) {
@@ -84,18 +92,23 @@ impl Run<'_> {
                 return Ok(Some(artifacts));
             }
         }
+        Ok(None)
+    }
+
+    /// Finds the mistakes of a step that is due, and notes the columns that it will give.
+    fn check(&mut self, step: &Step, schema: FindSchema) -> Result<()> {
         if let Task::Python { function, inputs } = &step.task {
             function.check_arguments(inputs.keys().chain(step.params.keys()))?;
         }
-        let Some(dataset) = self.dataset(step)? else { return Ok(None) };
+        let Some(dataset) = self.dataset(step)? else { return Ok(()) };
         // What there is to say about an input is said when the step runs.
-        let schema = dataset.schema_with(&self.options.aside())?;
+        let schema = schema(&dataset, &self.options.aside())?;
         match &step.task {
             Task::Fit { fit, .. } => drop(fit.columns(&schema)?),
             Task::Report { report, .. } => drop(Tally::new(&schema, report)?),
             _ => drop(self.columns.insert(step.outputs[0].clone(), schema)),
         }
-        Ok(None)
+        Ok(())
     }
 
     fn execute(&self, step: &Step) -> Result<Vec<Artifact>> {

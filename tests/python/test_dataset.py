@@ -316,3 +316,15 @@ def test_a_date_among_times_costs_them_nothing_and_mixed_zones_are_refused():
     assert [row["item"] for row in rows] == [noon.replace(hour=0), None, noon]
     with pytest.raises(TypeError, match="have a zone"):
         fb.from_items([noon, noon.replace(tzinfo=datetime.timezone.utc)])
+
+
+def test_showing_a_large_csv_reads_its_first_rows_and_says_so(tmp_path):
+    (tmp_path / "codes.csv").write_text("code\n" + "1234567\n" * 3_000_000 + "A7\n")
+    codes = fb.read_csv(tmp_path / "codes.csv")
+    for shown in map(repr, (codes, codes.head(), codes["code"])):
+        assert shown.split()[:2] == ["code", "int64"]
+        assert "Later rows may change the types" in shown
+    # Whatever reaches the last row, or gives rows to a program, has the true types.
+    for shown in map(repr, (codes.tail(1), codes.filter(col("code") == "A7"))):
+        assert shown.split() == ["code", "string", "------", "A7", "1", "row"]
+    assert codes.head(1).take() == [{"code": "1234567"}]

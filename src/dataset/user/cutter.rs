@@ -9,6 +9,7 @@ use arrow::array::{ArrayRef, RecordBatch, make_comparator};
 use arrow::compute::{SortOptions, concat_batches, partition};
 
 use crate::Result;
+use crate::dataset::physical::data_bytes;
 
 #[derive(Clone, Debug)]
 pub(super) enum Size {
@@ -19,6 +20,9 @@ pub(super) enum Size {
     /// A `share` of the rows so far. A short input then still reaches every worker, a long one pays little for each
     /// call, and no worker is left with a long last piece. Rows never wait for a later batch.
     Growing { share: usize, within: RangeInclusive<usize> },
+    /// For about so many `rows`, which come quickly. Pieces grow with each round of the workers, and shrink towards the
+    /// end so that all finish together. A piece waits for later batches until it has `most_bytes`.
+    Planned { rows: usize, workers: usize, within: RangeInclusive<usize>, most_bytes: usize },
 }
 
 pub(super) struct Cutter {
@@ -28,12 +32,13 @@ pub(super) struct Cutter {
     last: Option<Vec<ArrayRef>>,
     held: Vec<RecordBatch>,
     held_rows: usize,
+    held_bytes: usize,
     cut_rows: usize,
 }
 
 impl Cutter {
     pub(super) fn new(size: Size, keys: Vec<usize>) -> Self {
-        Self { size, keys, last: None, held: Vec::new(), held_rows: 0, cut_rows: 0 }
+        Self { size, keys, last: None, held: Vec::new(), held_rows: 0, held_bytes: 0, cut_rows: 0 }
     }
 
     /// The pieces that `batch` completes.
@@ -44,7 +49,7 @@ impl Cutter {
         }
         let keys: Vec<_> = self.keys.iter().map(|&key| batch.column(key).clone()).collect();
         let runs = if keys.is_empty() { Vec::from_iter(Some(0..batch.num_rows())) } else { partition(&keys)?.ranges() };
-        let continues = self.continues(&keys)?;
+        let (continues, row_bytes) = (self.continues(&keys)?, data_bytes(batch).div_ceil(batch.num_rows()));
         for mut run in runs {
             if run.start > 0 || !continues {
                 pieces.extend(self.finish()?);
@@ -57,12 +62,19 @@ impl Cutter {
                         let most = (self.cut_rows / share).clamp(*within.start(), *within.end());
                         run.len().div_ceil(run.len().div_ceil(most))
                     }
+                    Size::Planned { rows, workers, within, .. } => {
+                        let for_the_end = rows.saturating_sub(self.cut_rows).max(rows / 16) / (2 * workers);
+                        let size = (self.cut_rows / workers).min(for_the_end);
+                        size.clamp(*within.start(), *within.end()) - self.held_rows
+                    }
                 };
                 let rows = wanted.min(run.len());
                 self.held.push(batch.slice(run.start, rows));
                 self.held_rows += rows;
+                self.held_bytes += rows * row_bytes;
                 run.start += rows;
-                if rows == wanted {
+                let is_full = matches!(self.size, Size::Planned { most_bytes, .. } if self.held_bytes >= most_bytes);
+                if rows == wanted || is_full {
                     pieces.extend(self.finish()?);
                 }
             }
@@ -74,6 +86,7 @@ impl Cutter {
     /// What is held, as a piece.
     pub(super) fn finish(&mut self) -> Result<Option<RecordBatch>> {
         self.cut_rows += std::mem::take(&mut self.held_rows);
+        self.held_bytes = 0;
         let mut held = std::mem::take(&mut self.held);
         Ok(if held.len() > 1 { Some(concat_batches(held[0].schema_ref(), &held)?) } else { held.pop() })
     }
@@ -124,6 +137,22 @@ mod tests {
             let grown = cut(Size::Growing { share: 4, within: 1..=5 }, &keys, &mut random);
             assert_eq!(grown.concat(), keys);
             assert!(grown.iter().all(|piece| piece.len() <= 5 && piece.iter().all(|key| *key == piece[0])));
+
+            let (rows, most_bytes) = (random.random_range(0..200), random.random_range(0..40));
+            let planned = cut(Size::Planned { rows, workers: 2, within: 1..=5, most_bytes }, &keys, &mut random);
+            assert_eq!(planned.concat(), keys);
+            assert!(planned.iter().all(|piece| piece.len() <= 5 && piece.iter().all(|key| *key == piece[0])));
         }
+    }
+
+    #[test]
+    fn planned_pieces_are_few_with_small_ones_at_both_ends_and_none_far_over_its_bytes() {
+        let sizes = |most_bytes| {
+            let size = Size::Planned { rows: 20_000, workers: 2, within: 32..=65_536, most_bytes };
+            Vec::from_iter(cut(size, &[Some(0); 20_000], &mut StdRng::seed_from_u64(7)).iter().map(Vec::len))
+        };
+        let free = sizes(usize::MAX);
+        assert!(free.len() < 30 && free[0] == 32 && free[free.len() - 2] < 400, "{free:?}");
+        assert!(sizes(4000).iter().all(|&rows| rows < 1010));
     }
 }

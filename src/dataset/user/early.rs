@@ -34,14 +34,14 @@ const MOST_BYTES_KEPT: usize = 64 << 20;
 
 pub(super) fn lower(function: Function, frame: Frame, lowering: &Lowering) -> Result<Frame> {
     let plan = Plan::apart(&frame, lowering)?;
-    let (most_rows, steps_before) = (plan.most_rows_out(), plan.explain());
+    let steps_before = plan.explain();
     let (job, rows) = Upstream::start(plan, lowering)?;
     let mut calls = function.start(rows, frame.schema())?;
     let (first, made) = sample(&function, &mut calls, &frame, &lowering.options.cancel)?;
     job.is_watched.store(false, Relaxed);
 
     let shape = Shape::new(frame.schema(), function.step.map.gives.clone(), &made);
-    let most_rows = most_rows.filter(|_| function.step.is_row_for_row() || function.step.map.gives != Gives::Rows);
+    let most_rows = function.rows_in.filter(|_| function.step.is_row_for_row() || function.step.sets_a_column());
     let nothing = Frame { plan: LogicalPlanBuilder::empty(true).build()?, ..frame.clone() };
     let started = Mutex::new(Some((first, calls, job)));
     nothing.through(Started { function, shape, most_rows, steps_before, started, frame, lowering: lowering.clone() })

@@ -47,6 +47,7 @@ impl Gives {
 }
 
 type Start = dyn Fn(usize) -> Result<Arc<dyn Workers>, Fault> + Send + Sync;
+type Version = dyn Fn() -> Result<String, Fault> + Send + Sync;
 
 /// A function over batches of rows. Several batches are answered at once, and the answers stay in order.
 #[derive(Clone)]
@@ -54,6 +55,7 @@ type Start = dyn Fn(usize) -> Result<Arc<dyn Workers>, Fault> + Send + Sync;
 pub struct Map {
     pub(super) start: Arc<Start>,
     pub(super) name: String,
+    pub(super) version: Arc<Version>,
     pub(super) gives: Gives,
     pub(super) batch_size: Option<NonZeroUsize>,
     pub(super) by_row: bool,
@@ -71,13 +73,19 @@ impl Map {
 
     /// Calls `start` once in each run, with the job's cores, and then the workers that it returns.
     pub fn with_workers(start: impl Fn(usize) -> Result<Arc<dyn Workers>, Fault> + Send + Sync + 'static) -> Self {
-        let (start, name) = (Arc::new(start), "map".into());
-        Self { start, name, gives: Gives::Rows, batch_size: None, by_row: false, schema: None, reads: None }
+        let (start, name, version) = (Arc::new(start), "map".into(), Arc::new(|| Ok(String::new())));
+        Self { start, name, version, gives: Gives::Rows, batch_size: None, by_row: false, schema: None, reads: None }
     }
 
     /// Its name in messages and statistics.
     pub fn named(self, name: impl Into<String>) -> Self {
         Self { name: name.into(), ..self }
+    }
+
+    /// Gives a text that changes when its answers may. A shard asks for it, and refuses a folder that another version
+    /// has written to. By default a function is known only by its name.
+    pub fn versioned(self, version: impl Fn() -> Result<String, Fault> + Send + Sync + 'static) -> Self {
+        Self { version: Arc::new(version), ..self }
     }
 
     /// What its answers are. By default they are rows.

@@ -34,7 +34,7 @@ use super::frame::Frame;
 use super::lower::Lowering;
 use super::physical::{Context, Rows};
 use super::stage::Stage;
-use super::{Dataset, SortKey, Step};
+use super::{Dataset, SortKey, Step, plan};
 use crate::engine::{Meter, lock};
 use crate::io::PARTITION;
 use crate::{Error, Result};
@@ -80,6 +80,12 @@ impl MapStep {
         self.over == Over::Batches
     }
 
+    /// All that decides its answers, beside its name.
+    pub(super) fn version(&self) -> Result<String> {
+        let version = (self.map.version)().map_err(|fault| self.map.failed(fault))?;
+        Ok(format!("{version} {:?} {:?}", self.map.gives, self.map.batch_size))
+    }
+
     /// Whether rows that were sorted by this column may no longer be.
     pub(super) fn may_unsort(&self, column: &str) -> bool {
         match &self.map.gives {
@@ -95,9 +101,7 @@ impl MapStep {
         if let Over::Groups(keys) = &self.over {
             frame = frame.unpartitioned()?.sort(&Vec::from_iter(keys.iter().map(SortKey::ascending)))?;
         }
-        let meter = Arc::new(Meter::of_function());
-        lock(&lowering.found).meters.push(Arc::clone(&meter));
-        let function = Function { step: Arc::clone(self), meter };
+        let function = Function::new(self, &frame, lowering);
         let made = match &self.map.schema {
             _ if self.map.gives == Gives::Mask => Fields::empty(),
             Some(schema) => self.map.gives.name(schema).map_err(|fault| self.map.failed(fault))?.fields().clone(),
@@ -114,22 +118,8 @@ impl MapStep {
         self.map.by_row && self.map.gives != Gives::Mask
     }
 
-    fn cutter(&self, input: &Schema, workers: usize) -> Cutter {
-        let keys = match &self.over {
-            Over::Groups(keys) => keys.iter().filter_map(|key| input.index_of(key).ok()).collect(),
-            _ => Vec::from_iter(input.index_of(PARTITION)),
-        };
-        let size = match (&self.over, self.map.batch_size) {
-            (Over::Batches, Some(rows)) => Size::Exactly(rows.get()),
-            (Over::Batches, None) => {
-                // A photo's row is small here, and a million times larger once the function has decoded it.
-                let has_photos = input.fields().iter().any(|field| photos::is_photo(field.data_type()));
-                let (least, most) = (if self.map.by_row { 1 } else { 32 }, if has_photos { 32 } else { 1 << 16 });
-                Size::Growing { share: 4 * workers, within: least..=most }
-            }
-            _ => Size::Run,
-        };
-        Cutter::new(size, keys)
+    fn sets_a_column(&self) -> bool {
+        matches!(self.map.gives, Gives::Column(_))
     }
 }
 
@@ -156,11 +146,50 @@ impl Map {
 struct Function {
     step: Arc<MapStep>,
     meter: Arc<Meter>,
+    /// An upper bound on the rows that it is given, if one is known.
+    rows_in: Option<u64>,
+    /// Whether its rows may come too slowly to wait for.
+    follows_a_model: bool,
+    memory: usize,
 }
 
 impl Function {
+    fn new(step: &Arc<MapStep>, input: &Frame, lowering: &Lowering) -> Self {
+        let (mut found, meter) = (lock(&lowering.found), Arc::new(Meter::of_function()));
+        found.meters.push(Arc::clone(&meter));
+        Self {
+            step: Arc::clone(step),
+            meter,
+            rows_in: plan::rows(&input.plan, &found.lengths, false),
+            follows_a_model: found.meters.iter().any(|meter| !meter.is_of_function),
+            memory: lowering.options.memory(),
+        }
+    }
+
+    fn cutter(&self, input: &Schema, workers: usize) -> Cutter {
+        let MapStep { map, over } = &*self.step;
+        let keys = match over {
+            Over::Groups(keys) => keys.iter().filter_map(|key| input.index_of(key).ok()).collect(),
+            _ => Vec::from_iter(input.index_of(PARTITION)),
+        };
+        // A photo's row is small here, and a million times larger once the function has decoded it.
+        let has_photos = input.fields().iter().any(|field| photos::is_photo(field.data_type()));
+        let within = (if map.by_row { 1 } else { 32 })..=(if has_photos { 32 } else { 1 << 16 });
+        let size = match (over, map.batch_size, self.rows_in.filter(|_| !self.follows_a_model)) {
+            (Over::Batches, Some(rows), _) => Size::Exactly(rows.get()),
+            (Over::Batches, None, Some(rows)) => {
+                // A few pieces and their answers are in hand for each worker.
+                let most_bytes = (self.memory / (32 * workers)).min(8 << 20);
+                Size::Planned { rows: rows as usize, workers, within, most_bytes }
+            }
+            (Over::Batches, None, None) => Size::Growing { share: 4 * workers, within },
+            _ => Size::Run,
+        };
+        Cutter::new(size, keys)
+    }
+
     fn start(&self, input: Rows, schema: &Schema) -> Result<Calls> {
-        Calls::start(&self.step.map, input, |workers| self.step.cutter(schema, workers), &self.meter)
+        Calls::start(&self.step.map, input, |workers| self.cutter(schema, workers), &self.meter)
     }
 
     /// The rows of the `first` answers, and then of the rest. The workers are closed after the last.
