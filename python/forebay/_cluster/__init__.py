@@ -66,6 +66,8 @@ class Cluster:
     def _finished(self) -> None:
         with self._lock:
             self._stages -= 1
+            if self._release:
+                self._release.cancel()
             self._release = threading.Timer(_IDLE_SECONDS, self._release_if_idle)
             self._release.daemon = True
             self._release.start()

@@ -55,6 +55,8 @@ pub(in crate::dataset) struct Remote {
     terms: OnceLock<Terms>,
     /// The device and the precision of the first answer.
     pub(in crate::dataset) place: OnceLock<(String, String)>,
+    /// That of the first answer's model.
+    fingerprint: OnceLock<u64>,
 }
 
 struct Terms {
@@ -78,7 +80,8 @@ impl Remote {
         let step = model.downcast::<Classify>().map(Step::Classify);
         let step = step.or_else(|model| model.downcast::<Embed>().map(Step::Embed));
         let step = step.or_else(|model| model.downcast::<Generate>().map(Step::Generate)).ok()?;
-        Some(Self { cluster: Arc::clone(cluster), step, terms: OnceLock::new(), place: OnceLock::new() })
+        let (terms, place, fingerprint) = Default::default();
+        Some(Self { cluster: Arc::clone(cluster), step, terms, place, fingerprint })
     }
 
     /// Says what the job has settled. The workers start when the plan is executed.
@@ -111,13 +114,20 @@ impl Remote {
     }
 
     fn count(&self, answer: &RecordBatch, meter: &Meter, tolerance: &mut Tolerance) -> Result<()> {
-        let Figures { device, precision, reused, cut_off } = Figures::of(answer)?;
+        let Figures { device, precision, fingerprint, reused, cut_off } = Figures::of(answer)?;
         let (_, first) = self.place.get_or_init(|| (device, precision.clone()));
         if precision != *first {
             return Err(Error::Invalid(format!(
                 "some workers run at {first} and others at {precision}, so a row's answer would depend on which one \
                  took it. Choose one with --precision."
             )));
+        }
+        if fingerprint != *self.fingerprint.get_or_init(|| fingerprint) {
+            return Err(Error::Invalid(
+                "the workers have different versions of the model, so a row's answer would depend on which one took \
+                 it. Name one as NAME@REVISION, or give every node the same folder."
+                    .into(),
+            ));
         }
         meter.reused.fetch_add(reused, Relaxed);
         meter.cut_off.fetch_add(cut_off, Relaxed);

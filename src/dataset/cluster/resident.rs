@@ -17,6 +17,7 @@ use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
 use futures::{Stream, StreamExt};
 use serde::{Deserialize, Serialize};
 use tokio::runtime::{Builder, Runtime};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::dataset::inference::Operator;
 use crate::dataset::plan::whole;
@@ -37,6 +38,7 @@ pub struct Resident {
     meter: Arc<Meter>,
     device: String,
     precision: String,
+    fingerprint: u64,
     /// Locked together, so that rows and tickets are in one order.
     queues: Mutex<(UnboundedSender<RecordBatch>, UnboundedSender<Ticket>)>,
     runtime: Mutex<Option<Runtime>>,
@@ -50,6 +52,8 @@ type Ticket = (usize, Sender<Result<Vec<RecordBatch>, Fault>>);
 pub(super) struct Figures {
     pub(super) device: String,
     pub(super) precision: String,
+    /// Of the model's files and of all else that decides its answers.
+    pub(super) fingerprint: u64,
     pub(super) reused: u64,
     pub(super) cut_off: u64,
 }
@@ -85,6 +89,7 @@ impl Resident {
         let side_table = operator.model.side_table().map(|table| whole(&table.open()?)).transpose()?;
         let loaded = operator.load(side_table, classes, cores, &options)?;
         let (pool, meter, reads) = (loaded.pool, Arc::clone(&operator.meter), Arc::new(operator.reads.clone()));
+        let fingerprint = xxh3_64(pool.fingerprint.as_bytes());
         let settings = Settings {
             name: operator.model.name().into(),
             memory: options.memory(),
@@ -112,7 +117,16 @@ impl Resident {
         };
         runtime.spawn(hand_out(answers, tickets));
         let (queues, runtime) = (Mutex::new((rows_in, tickets_in)), Mutex::new(Some(runtime)));
-        Ok(Self { reads, adds, meter, device: loaded.device, precision: loaded.precision, queues, runtime })
+        Ok(Self {
+            reads,
+            adds,
+            meter,
+            device: loaded.device,
+            precision: loaded.precision,
+            fingerprint,
+            queues,
+            runtime,
+        })
     }
 
     /// The columns that a batch must have.
@@ -153,6 +167,7 @@ impl Workers for Resident {
         let figures = Figures {
             device: self.device.clone(),
             precision: self.precision.clone(),
+            fingerprint: self.fingerprint,
             reused: self.meter.reused.swap(0, Relaxed),
             cut_off: self.meter.cut_off.swap(0, Relaxed),
         };

@@ -14,11 +14,14 @@ use crate::{
 #[derive(Default)]
 struct Pair {
     calls: Arc<AtomicUsize>,
+    /// A text of the assignment, and what the second worker has in its place.
+    differs: Option<(String, String)>,
 }
 
 impl Cluster for Pair {
     fn start(&self, assignment: &str) -> Result<Arc<dyn Workers>, Fault> {
-        Ok(Arc::new(InTurn([serve(assignment, 1)?, serve(assignment, 1)?], Arc::clone(&self.calls))))
+        let second = self.differs.as_ref().map_or(assignment.into(), |(usual, own)| assignment.replace(usual, own));
+        Ok(Arc::new(InTurn([serve(assignment, 1)?, serve(&second, 1)?], Arc::clone(&self.calls))))
     }
 }
 
@@ -88,6 +91,15 @@ fn the_driver_judges_the_failed_rows_of_all_workers() {
     let folder = Folder::new();
     let error = run(&prompts(&folder, Some(MaxErrors::Rows(0))), &on_pair(&folder).0).unwrap_err().to_string();
     assert!(error.starts_with("1 of the first 30 rows failed"), "{error}");
+}
+
+#[test]
+fn workers_whose_models_differ_stop_the_job() {
+    let folder = Folder::new();
+    let pair = Pair { differs: Some(("checkpoints/qwen2".into(), "checkpoints/qwen3".into())), ..Pair::default() };
+    let options = RunOptions { cluster: Some(Arc::new(pair)), ..on_pair(&folder).0 };
+    let error = run(&prompts(&folder, None), &options).unwrap_err().to_string();
+    assert!(error.starts_with("the workers have different versions of the model"), "{error}");
 }
 
 #[test]
