@@ -18,15 +18,14 @@ pub(crate) struct Mentions {
     /// Paths, URLs and addresses: of rows, prompts and schemas.
     pub(crate) paths: Vec<String>,
     pub(crate) models: Vec<String>,
-    /// The names of the `WITH` clauses.
-    own: Vec<String>,
+    /// For each query that the visit is in, the names of its `WITH` clauses and how many of them are defined so far.
+    own: Vec<(Vec<String>, usize)>,
 }
 
 impl Sql {
     pub(crate) fn mentions(&self) -> Result<Mentions> {
         let mut found = Mentions::default();
         self.text()?.statement()?.visit(&mut found).break_value().map_or(Ok(()), Err)?;
-        found.tables.retain(|name| !found.own.iter().any(|own| own.eq_ignore_ascii_case(name)));
         Ok(found)
     }
 }
@@ -35,7 +34,12 @@ impl Mentions {
     fn relation(&mut self, name: &ObjectName, arguments: Option<&[FunctionArg]>) -> Result<()> {
         let text = spelling(name);
         let Some(arguments) = arguments else {
-            if is_string(name) || text.contains(['.', '/']) { &mut self.paths } else { &mut self.tables }.push(text);
+            let mut own = self.own.iter().flat_map(|(names, defined)| names.iter().take(*defined));
+            if is_string(name) || text.contains(['.', '/']) {
+                self.paths.push(text);
+            } else if !own.any(|own| own.eq_ignore_ascii_case(&text)) {
+                self.tables.push(text);
+            }
             return Ok(());
         };
         let function = text.to_ascii_lowercase();
@@ -73,8 +77,17 @@ impl Visitor for Mentions {
     type Break = Error;
 
     fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<Error> {
-        self.own
-            .extend(query.with.iter().flat_map(|with| &with.cte_tables).map(|table| table.alias.name.value.clone()));
+        let names = query.with.iter().flat_map(|with| &with.cte_tables).map(|table| table.alias.name.value.clone());
+        self.own.push((names.collect(), usize::from(query.with.as_ref().is_some_and(|with| with.recursive))));
+        ControlFlow::Continue(())
+    }
+
+    /// The first queries within a query are its `WITH` clauses, in order.
+    fn post_visit_query(&mut self, _: &Query) -> ControlFlow<Error> {
+        self.own.pop();
+        if let Some((_, defined)) = self.own.last_mut() {
+            *defined += 1;
+        }
         ControlFlow::Continue(())
     }
 
