@@ -16,6 +16,9 @@ from forebay._stats import Stats
 class Run:
     """One of the actions of `python/src/actions.rs`."""
 
+    failed_rows = 0
+    """Of all the jobs that this process has finished."""
+
     def __init__(self, plan: Plan | None, action: str, arguments: Any = None, *, overwrite: bool = False) -> None:
         self._plan, self._action, self._arguments, self._overwrite = plan, action, arguments, overwrite
         self.stats: Stats | None = None
@@ -50,6 +53,7 @@ class Run:
         if figures := json.loads(job.progress())["stats"]:
             self.stats = stats = Stats._from_engine(figures)
             if stats.failed_rows:
+                Run.failed_rows += stats.failed_rows
                 _errors.warn(
                     f"{stats.failed_rows:,} of {stats.rows:,} rows failed, starting with {stats.first_failure}\n"
                     "The error column has each reason."

@@ -28,9 +28,10 @@ enum Over {
 
 impl Mapping {
     pub(crate) fn apply(self, input: Dataset, stage: &Bound<'_, PyAny>) -> PyResult<Dataset> {
-        let start = stage.getattr("start")?.unbind();
+        let (start, fingerprint) = (stage.getattr("start")?.unbind(), stage.getattr("fingerprint")?.unbind());
         let mut map = Map::with_workers(move |cores| attach(|py| PyWorkers::of(start.bind(py).call1((cores,))?)))
             .named(stage.getattr("name")?.extract::<String>()?)
+            .versioned(move || attach(|py| fingerprint.bind(py).call0()?.extract()))
             .giving(self.gives);
         let schema = stage.getattr("schema")?;
         if !schema.is_none() {

@@ -3,8 +3,6 @@
 //! The shards' rows, in turn, are always those of the whole job. So the cut comes after the last step that needs all
 //! the rows, and every shard repeats the steps up to there. A model or a function among those is refused.
 
-use std::path::Path;
-
 use forebay_models::ModelFiles;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -14,7 +12,7 @@ use super::frame::Frame;
 use super::input::Input;
 use super::lower::{Found, Lowering, Wants};
 use super::plan::Plan;
-use super::{Dataset, Partitioning, Step};
+use super::{Dataset, Partitioning, Progress, RunOptions, Step};
 use crate::engine::lock;
 use crate::io::{KEY, Shard, Share, Source, WriteOptions, store};
 use crate::tasks::unstored;
@@ -51,7 +49,7 @@ impl Dataset {
     }
 
     /// What the manifest of a shard of this dataset records. `plan` is that shard's.
-    pub(super) fn share(&self, shard: Shard, plan: &Plan, how: &WriteOptions) -> Result<Share> {
+    pub(super) fn share(&self, shard: Shard, plan: &Plan, how: &WriteOptions, options: &RunOptions) -> Result<Share> {
         let mut source = plain(&self.source);
         // The files are known by what they are, and not by how they were named.
         for kind in ["images", "table", "lines"] {
@@ -70,21 +68,26 @@ impl Dataset {
         };
         let hash = |value: Value| format!("{:016x}", xxh3_64(value.to_string().as_bytes()));
         let (input_hash, settings) =
-            (hash(json!([rows, plan.fingerprints()?])), json!([source, steps, self.model_folders()?]));
+            (hash(json!([rows, plan.fingerprints()?])), json!([source, steps, self.versions(options)?]));
         Ok(Share { shard, input, input_hash, settings_hash: hash(json!([settings, how.format, how.partition_by])) })
     }
 
-    /// The fingerprint of each model that is a folder. One that is trained again keeps its name.
-    fn model_folders(&self) -> Result<Vec<String>> {
-        let mut fingerprints = Vec::new();
-        for model in self.steps.iter().filter_map(Step::model) {
-            for name in model.weights().into_iter().map(unstored) {
-                if let Some(folder) = Some(name?).filter(|name| Path::new(name).is_dir()) {
-                    fingerprints.push(ModelFiles::locate(&folder, &|_| ())?.fingerprint()?);
+    /// The state of each model and function, since one that changes keeps its name. It downloads a model that is not
+    /// in the cache.
+    fn versions(&self, options: &RunOptions) -> Result<Vec<String>> {
+        let (steps, audience) = (self.steps.clone(), options.clone());
+        options.cancel.race(move || {
+            let (mut versions, show) = (Vec::new(), |download| audience.tell(Progress::Downloading(&download)));
+            for step in &steps {
+                if let Step::Map(function) = step {
+                    versions.push(function.version()?);
+                }
+                for name in step.model().iter().flat_map(|model| model.weights()) {
+                    versions.push(ModelFiles::locate(&unstored(name)?, &show)?.fingerprint()?);
                 }
             }
-        }
-        Ok(fingerprints)
+            Ok(versions)
+        })
     }
 }
 
@@ -148,7 +151,7 @@ fn name(step: &Step) -> String {
     }
 }
 
-/// A function cannot be serialised, and is known only by its name.
+/// A function cannot be serialised, so only its name is here.
 fn plain(part: &(impl Serialize + std::fmt::Debug)) -> Value {
     fn strip(value: &mut Value) {
         if let Some(options) = value.get_mut("options").and_then(Value::as_object_mut) {

@@ -44,7 +44,7 @@ impl Dataset {
             plan.sources.iter().try_for_each(|source| source.check_outside(target, how))?;
         }
         plan.shard = how.shard;
-        let share = how.shard.map(|shard| self.share(shard, &plan, how)).transpose()?;
+        let share = how.shard.map(|shard| self.share(shard, &plan, how, options)).transpose()?;
         if let Some(share) = share.as_ref().filter(|_| !options.overwrite)
             && let Some(rows) = Output::finished(target, share)?
         {

@@ -121,7 +121,7 @@ impl Share {
         } else if self.shard.count != other.shard.count {
             "jobs that were split in different ways"
         } else {
-            "jobs with different settings"
+            "jobs with different settings, models or functions"
         }
     }
 

@@ -1,7 +1,8 @@
 //! Steps that are Python functions. The package only describes a function, and calls it to write the files that it is
 //! told to. Whether it runs, and what is published, is decided here.
 
-use std::collections::HashSet;
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
@@ -58,11 +59,24 @@ fn ask<T: DeserializeOwned>(python: &dyn Python, request: Value, cancel: &Cancel
     })
 }
 
-/// Each function, or why it could not be loaded. Python is not started for none.
+/// Each function, or why it could not be loaded. Each file is asked about alone, as it will be called alone: another
+/// might have a neighbour of the same name, or change what both import.
 pub(super) fn describe(python: &dyn Python, names: &[&str], cancel: &Cancel) -> Result<Vec<Result<Function>>> {
-    let answers: Vec<Answer<_>> =
-        if names.is_empty() { Vec::new() } else { ask(python, json!({ "describe": names }), cancel)? };
-    Ok(answers.into_iter().map(Answer::result).collect())
+    fn file(name: &str) -> &str {
+        name.rsplit_once(':').unwrap_or_default().0
+    }
+    let (mut by_file, mut functions) = (HashMap::new(), Vec::new());
+    for name in names {
+        let answers = match by_file.entry(file(name)) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
+                let together = Vec::from_iter(names.iter().filter(|other| file(other) == file(name)));
+                new.insert(ask::<Vec<Answer<Function>>>(python, json!({ "describe": together }), cancel)?.into_iter())
+            }
+        };
+        functions.push(answers.next().ok_or_else(|| Error::bug("Python left out a function"))?.result());
+    }
+    Ok(functions)
 }
 
 impl Function {

@@ -45,7 +45,7 @@ pub trait Model: Any + Debug + Send + Sync {
     /// The names of the input columns that it reads. This is where it refuses bad settings, before any work.
     fn reads(&self, input: &Schema) -> Result<Vec<String>>;
 
-    /// The name, folder or address of each of its sets of weights, for the lineage of what it makes.
+    /// The hub name, folder or address of each of its sets of weights, for lineages and to tell shards' jobs apart.
     fn weights(&self) -> Vec<&str> {
         Vec::new()
     }

@@ -104,6 +104,37 @@ fn a_mistake_in_the_last_step_is_found_before_the_first_runs() {
 }
 
 #[test]
+fn the_check_refuses_no_step_for_types_that_only_the_first_rows_have() {
+    let sandbox = with_pipeline(
+        "project = 'p'\nsteps.rows.sql = \"FROM 'rows/*.csv'\"\nsteps.late.sql = 'SELECT max(m) AS m FROM rows'",
+    );
+    sandbox.write("rows/a.csv", format!("n\n{}", "1234567\n".repeat(400_000)));
+    sandbox.write("rows/b.csv", "n,m\n1,7\n");
+    assert_eq!(run(&sandbox, &[]), "rows late");
+    assert_eq!(table(&sandbox, "late"), "m\n7\n");
+}
+
+#[test]
+fn a_with_clause_may_take_the_name_of_the_output_that_it_reads() {
+    let query = "WITH rows AS (FROM rows WHERE n > 1), count AS (SELECT count(*) AS n FROM rows) FROM count";
+    let sandbox = with_pipeline(&format!("{PIPELINE}[steps.last]\nsql = '{query}'"));
+    assert_eq!(run(&sandbox, &["last"]), "rows last");
+    assert_eq!(table(&sandbox, "last"), "n\n2\n");
+}
+
+#[test]
+fn a_pruned_store_is_still_up_to_date() {
+    let sandbox = with_pipeline(PIPELINE);
+    run(&sandbox, &[]);
+    run(&sandbox, &["-p", "least=3"]);
+    sandbox.forebay(&["store", "prune", "--keep", "0"]).exits(2);
+    let said = sandbox.forebay(&["store", "prune", "--keep", "1"]).exits(0).stdout;
+    assert!(said.contains("big@1") && said.contains("total@1") && said.lines().count() == 3, "{said}");
+    assert_eq!(sandbox.list(".forebay-store/datasets/p/big"), ["2"]);
+    assert_eq!(run(&sandbox, &["-p", "least=3"]), "");
+}
+
+#[test]
 fn a_step_that_fails_publishes_nothing_and_the_next_run_starts_there() {
     let sandbox = with_pipeline(&PIPELINE.replace("$name", "CAST($name || max(n) AS INT)"));
     sandbox.forebay(&["run", "pipeline.toml"]).exits(1).says("step total: ");

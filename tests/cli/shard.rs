@@ -76,6 +76,25 @@ fn shards_of_a_model_whose_folder_has_changed_are_refused() {
 }
 
 #[test]
+fn shards_of_a_hub_model_whose_commit_has_moved_are_refused() {
+    let sandbox = Sandbox::new();
+    (0..2).for_each(|seed| sandbox.write(&format!("photos/{seed}.jpg"), photo(seed)));
+    let classify = |commit: &str| {
+        let (cached, commit) = ("hub/models--someone--tiny", commit.repeat(40));
+        for file in ["config.json", "preprocessor_config.json", "model.safetensors"] {
+            let bytes = std::fs::read(format!("{}/{file}", tiny_classifier())).unwrap();
+            sandbox.write(&format!("{cached}/snapshots/{commit}/{file}"), bytes);
+        }
+        sandbox.write(&format!("{cached}/refs/main"), commit);
+        let mut job = sandbox.command(&["classify", "photos", "-m", "someone/tiny", "-o", "out/", "--shard", "0/2"]);
+        Outcome::from(job.envs([("HF_HUB_CACHE", "hub"), ("HF_HUB_OFFLINE", "1")]).output().unwrap())
+    };
+    classify("a").exits(0);
+    classify("a").exits(0).says("finished already");
+    classify("b").exits(1).says("different settings, models");
+}
+
+#[test]
 fn a_folder_with_shards_missing_or_of_another_job_is_refused_by_name() {
     let sandbox = with_rows();
     shard(&sandbox, "1/5", &[]).exits(0);

@@ -102,6 +102,58 @@ def test_partitions_and_groups_arrive_whole(frame):
     assert_same(largest, pd.concat(group.nlargest(2, "x") for _, group in frame.groupby("k")))
 
 
+def test_an_index_is_kept_unless_it_only_numbers_the_rows(frame):
+    rows, numbers = fb.from_pandas(frame), frame[["n", "x"]]
+    assert_same(rows.map_partitions(lambda part: part[["n", "x"]].sum()), numbers.sum().reset_index(name="value"))
+    assert_same(rows.map_partitions(lambda part: part.describe()), frame.describe().reset_index())
+    assert_same(rows.map_partitions(lambda part: part.nlargest(2, "x")), frame.nlargest(2, "x"))
+    assert_same(fb.from_pandas(numbers[:2].stack().to_frame("v")), numbers[:2].stack().reset_index(1, name="v"))
+    assert_same(fb.from_pandas(frame.set_index("k", drop=False)), frame)
+    sizes = frame.groupby("k")[["k"]].count()
+    assert_same(fb.from_pandas(sizes), sizes.reset_index(names="k_index"))
+    days = pd.DataFrame({"x": [1, 2]}, pd.date_range("2024", periods=2, tz="Europe/Rome"))
+    assert_same(fb.from_pandas(days), days.reset_index())
+
+
+def test_rows_that_are_at_hand_take_few_calls():
+    sizes = fb.from_arrow({"n": np.arange(10**6)}).map_batches(lambda batch: {"size": [len(batch["n"])]}, concurrency=2)
+    sizes = sizes["size"].to_list()
+    assert (sum(sizes), sizes[0], max(sizes)) == (10**6, 32, 65_536)
+    assert len(sizes) < 50
+
+
+SHARDED = """
+import argparse, sys, forebay as fb, helpers
+
+arguments = argparse.Namespace(shard=sys.argv[1], by=2)
+
+class Scale:
+    def __init__(self, add): self.add = add
+    def __call__(self, row): return {"n": helpers.shift(row["item"] * arguments.by) + self.add}
+
+fb.from_items(range(4)).map(Scale, fn_constructor_args=[10]).write_parquet("out/", shard=arguments.shard)
+"""
+
+
+def test_shards_of_a_function_whose_code_or_values_have_changed_are_refused(tmp_path):
+    def write(shard, old="", new=""):
+        for name, text in [("job.py", SHARDED), ("helpers.py", "def shift(n): return n + 100")]:
+            (tmp_path / name).write_text(text.replace(old, new))
+        command = [sys.executable, "job.py", shard]
+        environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}
+        return subprocess.run(
+            command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False
+        ).stderr
+
+    write("0/2")
+    assert "finished already" in write("0/2", "class Scale", "# A comment.\nclass Scale")
+    for shard, *change in [("0/2", "+ self", "- self"), ("0/2", "[10]", "[11]"), ("1/2", "by=2", "by=3")]:
+        assert "different settings, models or functions" in write(shard, *change)
+    assert "different settings, models or functions" in write("0/2", "+ 100", "+ 200")
+    write("1/2")
+    assert fb.read_parquet(tmp_path / "out")["n"].to_list() == [110, 112, 114, 116]
+
+
 def test_columns_that_pass_through_keep_their_types_and_values():
     table = pa.table(
         {

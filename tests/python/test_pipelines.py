@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from support import ROOT, assert_same
+from support import CHECKPOINTS, PHOTOS, ROOT, assert_same
 
 import forebay as fb
 
@@ -206,10 +206,25 @@ def test_a_function_that_fails_raises_its_own_error_and_publishes_neither_output
     assert made.inputs == ["store://datasets/p/rows@1"]
 
 
+def test_rows_that_fail_in_a_functions_own_job_are_recorded_and_only_they_are_tried_again():
+    def labels(photos):
+        labelled = photos.classify(CHECKPOINTS / "resnet-basic")
+        return labelled.to_pandas().assign(reused=labelled.stats().reused_rows)
+
+    shutil.copytree(PHOTOS, "photos")
+    Path("photos/empty.jpg").touch()
+    project = fb.Project("p")
+    project.add(labels, inputs={"photos": "./photos"})
+    for reused in (0, 5):
+        with pytest.warns(fb.JobWarning, match="1 of 6 rows failed"):
+            made = project.run(force=True)["labels"]
+        assert (made.failed_rows, made.to_pandas()["reused"][0]) == (1, reused)
+
+
 CODE = """
-import dataclasses, functools, re
-import helpers
-from forebay._pipelines.fingerprint import fingerprint
+import argparse, collections, dataclasses, enum, functools, re, threading, types, typing
+import helpers, passed, package.inner
+from forebay._fingerprint import fingerprint
 
 WORDS, PATTERN, UNUSED = {"a", "b", "c"}, re.compile("x+"), 1
 
@@ -223,8 +238,37 @@ def even(n): return n == 0 or not even(n - 1)
 
 def other(): return UNUSED
 
+class Kind(enum.Enum):
+    A, B = "first", "second"
+    def is_known(self): return self in KINDS
+
+class Point(typing.NamedTuple):
+    x: int
+    def far(self): return self.x > 10
+
+class Client:
+    def __init__(self, url): self.url, self.lock = url, threading.Lock()
+    def get(self): return self.url
+
+class Times:
+    def __init__(self, function, by): self.by = by; functools.update_wrapper(self, function)
+
+@functools.singledispatch
+def size(value): return 0
+size.register(str, lambda text: len(text) + 11)
+
+KINDS, POINT, CLIENT, TIMES = {Kind.A, Kind.B}, Point(1), Client("host-a"), Times(len, 12)
+FIXED, COUNTS = types.MappingProxyType({"limit": 13}), collections.defaultdict(lambda: 14)
+arguments = argparse.Namespace(limit=15, shard=0)
+
+def more():
+    from package import late_part
+    values = KINDS, POINT, CLIENT.get(), TIMES, FIXED, COUNTS, size, arguments.limit
+    return values, getattr(passed, "NAMED"), late_part.VALUE, package.inner.relative()
+
 def step(least=7):
     import late
+    more()
     return [Scale().of(helpers.used(word)) for word in WORDS if PATTERN.match(word) and even(late.LIMIT)]
 
 print(fingerprint(step))
@@ -232,7 +276,17 @@ print(fingerprint(step))
 
 
 def test_a_functions_hash_follows_what_it_names_and_nothing_else():
-    files = {"main.py": CODE, "helpers.py": "def used(n): return n + 4\ndef spare(): return 5", "late.py": "LIMIT = 6"}
+    files = {
+        "main.py": CODE,
+        "helpers.py": "def used(n): return n + 4\ndef spare(): return 5",
+        "late.py": "LIMIT = 6",
+        "passed.py": "NAMED = 16",
+        "package/__init__.py": "",
+        "package/late_part.py": "VALUE = 17",
+        "package/inner.py": "def relative():\n    from .sibling import VALUE\n    return VALUE",
+        "package/sibling.py": "VALUE, SPARE = 18, 19",
+    }
+    Path("package").mkdir()
 
     def hashed(old="", new=""):
         assert old in "".join(files.values())
@@ -241,11 +295,64 @@ def test_a_functions_hash_follows_what_it_names_and_nothing_else():
         return subprocess.run([sys.executable, "-B", "main.py"], check=True, capture_output=True).stdout
 
     usual = hashed()
-    for change in [("), 1", "), 2"), ("return 5", "return 6"), ("def other", "\n\n# A comment.\ndef another")]:
+    unread = [('x+"), 1', 'x+"), 2'), ("return 5", "return 6"), ("shard=0", "shard=1"), ("19", "20")]
+    for change in [*unread, ("def other", "\n\n# A comment.\ndef another")]:
         assert hashed(*change) == usual, change
     changes = [('"c"', '"d"'), ("x+", "y+"), ("= 2", "= 3"), ("n * self", "n + self"), ("n - 1", "n - 2"), ("=7", "=8")]
-    for change in [*changes, ("n + 4", "n + 5"), ("= 6", "= 7")]:
+    changes += [("n + 4", "n + 5"), ("= 6", "= 7"), ("second", "last"), ("host-a", "host-b")]
+    for change in changes + [(str(number), "99") for number in range(10, 19)]:
         assert hashed(*change) != usual, change
+
+
+def test_an_installed_function_follows_its_packages_files_and_a_librarys_is_the_same_in_each_process():
+    package = Path("site-packages/mine")
+    package.mkdir(parents=True)
+    (package / "__init__.py").write_text("from mine import rules\ndef step(): return rules.LIMIT")
+    script = "import sys; sys.path.append('site-packages'); import mine, pandas, forebay._fingerprint as f\n"
+    script += "print(f.fingerprint(mine.step), f.fingerprint(pandas.DataFrame.dropna))"
+
+    def hashed(limit):
+        (package / "rules.py").write_text(f"LIMIT = {limit}")
+        return subprocess.run([sys.executable, "-B", "-c", script], check=True, capture_output=True).stdout.split()
+
+    (before, library), (after, library_again) = hashed(1), hashed(2)
+    assert before != after
+    assert library == library_again
+
+
+OFFSET = """
+import helpers
+
+def shift(batch): return {"n": batch["n"] + helpers.BY}
+def step(rows): return rows.map_batches(shift)
+"""
+
+
+def test_each_file_of_steps_follows_its_own_neighbours_whatever_its_name(run):
+    for folder, file in [("a", "steps.py"), ("b", "time.py")]:
+        Path(folder).mkdir()
+        Path(folder, file).write_text(OFFSET)
+        Path(folder, "helpers.py").write_text("BY = 1")
+    Path("pipeline.toml").write_text("""
+        project = "p"
+        steps.rows.sql = "SELECT 0 AS n"
+        steps.a = { python = "a/steps.py:step", inputs = { rows = "rows" } }
+        steps.b = { python = "b/time.py:step", inputs = { rows = "rows" } }
+    """)
+    run()
+    Path("b/helpers.py").write_text("BY = 20")
+    assert run() == ["b"]
+    assert [fb.artifact(name).to_pandas()["n"].item() for name in "ab"] == [1, 20]
+
+
+def test_a_project_sees_an_edit_of_a_steps_file(monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    project = fb.Project("p")
+    project.add("number", python="edited.py:number")
+    for value, version in [(1, 1), (1, 1), (2, 2)]:
+        Path("edited.py").write_text(f"import forebay as fb\ndef number(): return fb.sql('SELECT {value} AS n')")
+        made = project.run()["number"]
+        assert (made.version, made.to_pandas()["n"].item()) == (version, value)
 
 
 def totals(source, *changes):

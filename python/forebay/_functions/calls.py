@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from forebay import _columns, _formats
+from forebay._fingerprint import fingerprint
 from forebay._functions.stage import Recipe
 from forebay._images import LazyDict
 
@@ -31,6 +32,10 @@ def build(recipe: Recipe) -> Call:
         return pa.record_batch([_columns.whole(column) for column in table.columns], schema=table.schema)
 
     return call
+
+
+def hash_recipe(_: Any, recipe: Recipe) -> list[dict[str, str]]:
+    return [{"hash": fingerprint(*pickle.loads(recipe.function), recipe.wrapper, recipe.settings)}]
 
 
 def _map(function: Callable[[Any], Any], batch: pa.RecordBatch) -> pa.Table:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping
@@ -103,6 +104,17 @@ class Stage:
             # A class often holds a model, and a copy for each core may not fit in memory.
             limits.append(1 if self.is_class else cpus)
         return max(1, int(min(limits)))
+
+    def fingerprint(self) -> str:
+        """A shard asks for this. A worker takes it, since only there is the function as it will be when it runs."""
+        import pyarrow as pa
+
+        from forebay._functions import calls
+        from forebay._functions.processes import Processes
+
+        stage = Stage.of(self.name, calls.hash_recipe, {"fn_args": [self.recipe], "concurrency": 1}, "flat_map")
+        with contextlib.closing(Processes(stage, cores=1)) as worker:
+            return f"{worker(pa.record_batch({'row': [0]}))['hash'][0]} {self.schema}"
 
     def start(self, cores: int) -> Workers:
         """The engine calls this when a job reaches the stage."""

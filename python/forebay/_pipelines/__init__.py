@@ -7,11 +7,11 @@ import json
 import os
 import queue
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from forebay import _arguments
+from forebay import _arguments, _stats
 from forebay._arguments import Names
 from forebay._dataset import Dataset
 from forebay._pipelines import calls
@@ -64,8 +64,7 @@ class Artifact:
     @classmethod
     def _from_engine(cls, record: dict[str, Any]) -> Artifact:
         started = datetime.fromisoformat(record["started"].replace("Z", "+00:00"))
-        record = record | {"columns": dict(record["columns"]), "started": started}
-        return cls(**{known.name: record[known.name] for known in fields(cls)})
+        return _stats.record(cls, record | {"columns": dict(record["columns"]), "started": started})
 
     @property
     def name(self) -> str:
@@ -124,13 +123,18 @@ class Project:
         if keys and not named:
             raise TypeError(f'name the step that takes {", ".join(keys)}, as in run("sensors", inputs=...)')
         chosen = {name: _merged(own, keys) if name in named else own for name, own in self._steps.items()}
+        files = calls.Files()
+
+        def find(name: str) -> Callable[..., Any]:
+            return self._functions[name] if name in self._functions else files(name)
+
         answers: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         run = Run(None, "pipeline", ((self.name, _plain(chosen), {"steps": named, "force": force}), answers))
         with contextlib.closing(run.results()) as messages:
             try:
                 for message in messages:
                     if "outcomes" not in message:
-                        answers.put(json.dumps(calls.answer(message, self._function)))
+                        answers.put(json.dumps(calls.answer(message, find)))
             finally:
                 answers.put(None)
         made = [Artifact._from_engine(record) for outcome in message["outcomes"] for record in outcome["artifacts"]]
@@ -143,9 +147,6 @@ class Project:
     def artifacts(self) -> list[Artifact]:
         """The latest version of each output."""
         return [Artifact._from_engine(record) for record in Run(None, "artifacts", self.name).result()]
-
-    def _function(self, name: str) -> Callable[..., Any]:
-        return self._functions[name] if name in self._functions else calls.load(name)
 
 
 def _merged(own: dict[str, Any], added: dict[str, Any]) -> dict[str, Any]:
@@ -162,4 +163,4 @@ def _plain(value: Any) -> Any:
         raise TypeError('a step reads paths and artifacts. Save these rows first: write_parquet("store://datasets/…")')
     if isinstance(value, Artifact):
         return value.address
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
+    return _arguments.path(value) if isinstance(value, os.PathLike) else value

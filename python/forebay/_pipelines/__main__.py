@@ -44,7 +44,7 @@ def main() -> None:
             os._exit(1)
 
     threading.Thread(target=end_with_the_engine, daemon=True).start()
-    answer = calls.answer(request, calls.load, attempt)
+    answer = calls.answer(request, calls.Files(), attempt)
     answered.set()
     with open(answers, "w") as line:
         print(json.dumps(answer), file=line)
