@@ -230,7 +230,8 @@ def test_a_table_in_the_store_gives_the_results_of_a_file(batch, forebay, tmp_pa
         ("b", 200),
         ("c", 400),
     ]
-    assert a["response"]["body"]["choices"][0]["message"]["content"] == text(completion)
+    query = f"SELECT response.body.choices[1].message.content AS answer FROM '{results.address}'"
+    assert [row["answer"] for row in fb.sql(query).take_all()] == [text(completion), None, None]
     assert a["response"]["body"]["usage"] == completion.usage.model_dump(exclude_none=True)
     assert b["response"]["body"]["data"][0]["embedding"] == pytest.approx(embeddings.data[0].embedding, abs=1e-6)
     assert (a["error"], c["error"]) == (None, refusal.model_dump(exclude_none=True))

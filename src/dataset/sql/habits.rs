@@ -4,8 +4,9 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, ObjectName,
-    OrderByExpr, OrderByKind, Query, Select, SelectItem, Value, VisitMut, VisitorMut, visit_expressions_mut,
+    AccessExpr, BinaryOperator, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident,
+    ObjectName, OrderByExpr, OrderByKind, Query, Select, SelectItem, Value, VisitMut, VisitorMut,
+    visit_expressions_mut,
 };
 
 use super::syntax::{Text, parser};
@@ -132,6 +133,10 @@ impl VisitorMut for Translate<'_> {
             Expr::Cast {
                 expr: value, data_type: DataType::Text | DataType::Varchar(_) | DataType::String(_), ..
             } => fill("spaced_time($1)", &[&**value]).map(|spaced| **value = spaced),
+            Expr::CompoundFieldAccess { access_chain, .. } => {
+                quote_fields(access_chain);
+                Ok(())
+            }
             // A negative start counts from the end.
             Expr::Substring { expr: text, substring_from: Some(start), .. } if !matches!(**start, Expr::Value(_)) => {
                 let template = "CASE WHEN $2 < 0 THEN character_length($1) + $2 + 1 ELSE $2 END";
@@ -140,6 +145,15 @@ impl VisitorMut for Translate<'_> {
             _ => Ok(()),
         };
         translated.map_or_else(ControlFlow::Break, ControlFlow::Continue)
+    }
+}
+
+/// After an index, as in `top_k[1].label`, DataFusion takes a field's name only as a string.
+fn quote_fields(accesses: &mut [AccessExpr]) {
+    for access in accesses.iter_mut().skip_while(|access| matches!(access, AccessExpr::Dot(_))) {
+        if let AccessExpr::Dot(Expr::Identifier(name)) = access {
+            *access = AccessExpr::Dot(Expr::value(Value::SingleQuotedString(name.value.clone())));
+        }
     }
 }
 
