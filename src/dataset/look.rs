@@ -6,9 +6,9 @@ use arrow::datatypes::{Int64Type, UInt64Type};
 use super::job::Job;
 use super::lower::Wants;
 use super::memory::{Memory, Table};
-use super::physical::data_bytes;
 use super::plan::Plan;
 use super::{Aggregate, Batches, Dataset, Input, RunOptions, SortKey, cluster};
+use crate::engine::data_bytes;
 use crate::io::PARTITION;
 use crate::{Error, Result};
 

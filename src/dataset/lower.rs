@@ -29,7 +29,7 @@ pub(super) struct Wants {
 /// The lowering of one plan, which may read many inputs and run many models. Its clones share what it has found.
 #[derive(Clone)]
 pub(super) struct Lowering {
-    pub(super) session: SessionState,
+    pub(super) session: Arc<SessionState>,
     pub(super) options: RunOptions,
     /// The same for each run of this dataset from this folder.
     pub(super) id: u128,
@@ -60,7 +60,8 @@ pub(super) struct Found {
 impl Lowering {
     pub(super) fn new(dataset: &Dataset, options: &RunOptions, depth: Depth, found: Arc<Mutex<Found>>) -> Result<Self> {
         let id = xxh3_128(format!("{:?} {dataset:?}", std::env::current_dir().ok()).as_bytes());
-        Ok(Self { session: session::session(options)?, options: options.clone(), id, found, depth })
+        options.check_paths()?;
+        Ok(Self { session: Arc::new(session::session()), options: options.clone(), id, found, depth })
     }
 
     /// The dataset's rows, with their hidden columns.

@@ -21,10 +21,10 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::frame::Frame;
 use super::lower::{Lowering, Wants};
-use super::physical::{data_bytes, owned};
+use super::physical::owned;
 use super::stage::new_batch;
 use super::{Dataset, Input, SortKey};
-use crate::engine::lock;
+use crate::engine::{data_bytes, lock};
 use crate::io::unpacked;
 use crate::{Error, Result};
 

@@ -45,6 +45,7 @@ mod system;
 mod tests;
 mod trial;
 mod user;
+mod windows;
 mod write;
 
 use std::sync::Arc;

@@ -9,7 +9,7 @@ use arrow::datatypes::SchemaRef;
 use datafusion::catalog::TableProvider;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::datasource::source_as_provider;
-use datafusion::execution::{SendableRecordBatchStream, SessionState};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{FetchType, LogicalPlan, SkipType};
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -30,7 +30,7 @@ use super::stage::StageNode;
 use super::{Dataset, Progress, RunOptions, session, trial};
 use crate::engine::{Meter, lock};
 use crate::io::iceberg::IcebergScan;
-use crate::io::{Depth, Scan, Shard, Source};
+use crate::io::{Depth, Scan, Shard, Source, workers};
 use crate::tasks::Provenance;
 use crate::{Error, Result};
 
@@ -68,7 +68,7 @@ pub(super) struct Plan {
     /// The rows, if a trial has started them, and the time that it took.
     started: Mutex<Option<SendableRecordBatchStream>>,
     pub(super) trial_time: Duration,
-    session: SessionState,
+    task: Arc<TaskContext>,
     /// Only ever taken by `drop`.
     runtime: Option<Runtime>,
     pub(super) handle: Handle,
@@ -159,12 +159,16 @@ impl Plan {
             .map(|operator| operator.model.side_table().map(|table| open(table, Depth::Whole, options)));
         let side_tables = side_tables.map(Option::transpose).collect::<Result<_>>()?;
 
-        let (mut session, memory) = (lowering.session.clone(), options.memory());
+        let (session, memory) = (&lowering.session, options.memory());
         let inputs = scans.iter().map(Scan::schema).chain(lengths.iter().map(|(table, _)| table.schema()));
-        session::fit_batches(&mut session, memory, inputs);
-        let runtime = Builder::new_multi_thread().worker_threads(2).enable_all().build().map_err(Error::Thread)?;
+        let task = session::task(options, inputs)?;
+        let runtime =
+            Builder::new_multi_thread().worker_threads(workers().max(2)).enable_all().build().map_err(Error::Thread)?;
         let logical = session.optimize(&frame.plan)?;
-        let physical = runtime.block_on(session.query_planner().create_physical_plan(&logical, &session))?;
+        let physical = runtime.block_on(session.query_planner().create_physical_plan(&logical, session))?;
+
+        let schema = mark_mixed(&frame.plan, physical.schema())?;
+        let physical = without_gathering(on_all_cores(physical, !meters.is_empty())?)?;
 
         let table_memory = if logical.exists(|plan| Ok(holds_rows(plan)))? { memory / 2 } else { 0 };
         Ok(Self {
@@ -184,11 +188,11 @@ impl Plan {
             lengths,
             lowered: frame.plan.clone(),
             logical,
-            schema: mark_mixed(&frame.plan, physical.schema())?,
-            physical: on_all_cores(without_gathering(physical)?, memory)?,
+            schema,
+            physical,
             started: Mutex::default(),
             trial_time: Duration::ZERO,
-            session,
+            task,
             handle: runtime.handle().clone(),
             runtime: Some(runtime),
         })
@@ -263,7 +267,7 @@ impl Plan {
             return Ok(rows);
         }
         let _context = self.handle.enter();
-        let (batches, schema) = (execute_stream(Arc::clone(&self.physical), self.session.task_ctx())?, self.schema());
+        let (batches, schema) = (execute_stream(Arc::clone(&self.physical), Arc::clone(&self.task))?, self.schema());
         if schema == self.physical.schema() {
             return Ok(batches);
         }

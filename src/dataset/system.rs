@@ -1,6 +1,7 @@
 //! The cores and memory that this process may use, which on a shared node are fewer than the machine has.
 
 use std::path::Path;
+use std::sync::LazyLock;
 use std::{env, fs, thread};
 
 const MEBIBYTE: usize = 1 << 20;
@@ -12,6 +13,11 @@ pub(super) fn cores() -> usize {
 }
 
 pub(super) fn memory() -> usize {
+    static MEMORY: LazyLock<usize> = LazyLock::new(find_memory);
+    *MEMORY
+}
+
+fn find_memory() -> usize {
     let cgroups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     let limits = [
         kibibyte_field("/proc/meminfo", "MemTotal:"),

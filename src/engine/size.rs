@@ -8,7 +8,7 @@ pub(crate) fn data_bytes(batch: &RecordBatch) -> usize {
     batch.columns().iter().map(|column| column_bytes(column)).sum()
 }
 
-fn column_bytes(column: &dyn Array) -> usize {
+pub(crate) fn column_bytes(column: &dyn Array) -> usize {
     fn list_bytes<O: OffsetSizeTrait>(list: &GenericListArray<O>) -> usize {
         let (first, last) = (list.value_offsets()[0].as_usize(), list.value_offsets()[list.len()].as_usize());
         list.len() * size_of::<O>() + column_bytes(&list.values().slice(first, last - first))

@@ -51,12 +51,13 @@ pub use options::{ColumnType, CsvOptions};
 pub(crate) use output::{CellText, Output, OutputFile, Writer, sync_folder};
 pub use output::{Compression, WriteOptions, printable};
 pub(crate) use parallel::{try_map_in_order, workers};
+pub(crate) use provider::TakesPackedText;
 pub use sharded::Shard;
 pub(crate) use sharded::Share;
 pub use source::Source;
 pub(crate) use source::{Depth, Scan};
 pub(crate) use stamp::stamp;
-pub(crate) use unpack::unpacked;
+pub(crate) use unpack::{packed_batch, unpacked};
 
 /// The names of columns that forebay adds for its own use start with this.
 pub(crate) const HIDDEN: &str = "__forebay_";

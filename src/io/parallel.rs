@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::thread;
 
 use crossbeam_channel::{Sender, bounded, unbounded};
@@ -14,7 +14,9 @@ use crossbeam_channel::{Sender, bounded, unbounded};
 const MAX_WORKERS: usize = 8;
 
 pub(crate) fn workers() -> usize {
-    thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS)
+    // Asking reads several files of the cgroup.
+    static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
+    CORES.min(MAX_WORKERS)
 }
 
 pub(super) fn map_in_order<T: Send + 'static, U: Send + 'static>(
@@ -24,22 +26,27 @@ pub(super) fn map_in_order<T: Send + 'static, U: Send + 'static>(
     let workers = workers();
     let (jobs, queue) = unbounded::<(T, Sender<thread::Result<U>>)>();
     let work = Arc::new(work);
-    for _ in 0..workers {
-        let (queue, work) = (queue.clone(), Arc::clone(&work));
-        thread::spawn(move || {
-            for (item, reply) in queue {
-                // Nobody waits for the reply once the output is dropped.
-                let _ = reply.send(catch_unwind(AssertUnwindSafe(|| work(item))));
-            }
-        });
-    }
-
-    let mut items = items.fuse();
-    let mut pending = VecDeque::new();
+    let (mut items, mut pending, mut started) = (items.fuse().peekable(), VecDeque::new(), 0);
     std::iter::from_fn(move || {
-        for item in items.by_ref().take(workers + 1 - pending.len()) {
+        while pending.len() <= workers
+            && let Some(item) = items.next()
+        {
+            // A lone item is not worth a thread.
+            if started == 0 && items.peek().is_none() {
+                return Some(work(item));
+            }
+            if started < workers {
+                started += 1;
+                let (queue, work) = (queue.clone(), Arc::clone(&work));
+                thread::spawn(move || {
+                    for (item, reply) in queue {
+                        // Nobody waits for the reply once the output is dropped.
+                        let _ = reply.send(catch_unwind(AssertUnwindSafe(|| work(item))));
+                    }
+                });
+            }
             let (reply, result) = bounded(1);
-            jobs.send((item, reply)).expect("the workers outlive the sender");
+            jobs.send((item, reply)).expect("the queue outlives the sender");
             pending.push_back(result);
         }
         let result = pending.pop_front()?.recv().expect("every job gets a reply");

@@ -18,6 +18,10 @@ use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use super::Scan;
 use super::prune::Pruning;
 
+/// In the configuration of a task that reads a table, it lets a column of text come as a dictionary with 32-bit keys,
+/// where that is how the file holds it. Each batch may differ.
+pub(crate) struct TakesPackedText;
+
 #[derive(Clone, Debug)]
 pub(super) struct Provider {
     pub(super) scan: Scan,
@@ -69,10 +73,11 @@ impl PartitionStream for Partition {
         &self.schema
     }
 
-    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+    fn execute(&self, task: Arc<TaskContext>) -> SendableRecordBatchStream {
         let mut stream = RecordBatchReceiverStream::builder(Arc::clone(&self.schema), 1);
         let (Provider { scan, batch_bytes }, schema) = (self.provider.clone(), Arc::clone(&self.schema));
-        let (sender, pruning) = (stream.tx(), self.pruning.clone());
+        let (sender, mut pruning) = (stream.tx(), self.pruning.clone());
+        pruning.leaves_text_packed = task.session_config().get_extension::<TakesPackedText>().is_some();
         stream.spawn_blocking(move || {
             for batch in scan.read(schema, batch_bytes, &pruning) {
                 // An error goes down the channel too, so that it arrives after the rows before it.

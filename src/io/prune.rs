@@ -32,6 +32,8 @@ pub(super) struct Pruning {
     statistics: Option<Arc<PruningPredicate>>,
     /// The places in the whole table of the only rows that are wanted.
     pub(super) rows: Option<Range<u64>>,
+    /// Whether the query [takes](super::TakesPackedText) text in its dictionary, to unpack only the rows that it keeps.
+    pub(super) leaves_text_packed: bool,
 }
 
 impl Pruning {
@@ -50,7 +52,7 @@ impl Pruning {
         Self {
             partitions: plan(&folders, &in_folders).map(|condition| (condition, Arc::clone(&folders))),
             statistics: statistics.filter(|predicate| !predicate.always_true()).map(Arc::new),
-            rows: None,
+            ..Self::default()
         }
     }
 

@@ -20,7 +20,7 @@ use super::table::{Table, Tables, flatten};
 use super::{CsvOptions, Error, Format, KEY, PARTITION, Result, WriteOptions, output, shard, store};
 
 /// The most rows in a batch, where a reader can choose.
-pub(super) const MAX_BATCH_ROWS: usize = 8192;
+pub(super) const MAX_BATCH_ROWS: usize = 32 << 10;
 
 /// Rows in input order. Whoever reads them stops at the first error.
 pub(super) type Batches = Box<dyn Iterator<Item = Result<RecordBatch>>>;

@@ -260,11 +260,11 @@ def test_long_text_does_not_narrow_a_files_bounds(lake):
 
 
 def test_rows_come_back_in_the_order_they_were_written(lake):
-    lake.write({"id": range(30_000)}, "property.write.target-file-size-bytes=1")
-    lake.write({"id": range(30_000, 30_010)}, "append")
+    lake.write({"id": range(90_000)}, "property.write.target-file-size-bytes=1")
+    lake.write({"id": range(90_000, 90_010)}, "append")
     assert len(lake.files()) > 2
-    assert lake.read()["id"].to_pylist() == list(range(30_010))
-    assert lake.read(columns="count(*) AS n").to_pylist() == [{"n": 30_010}]
+    assert lake.read()["id"].to_pylist() == list(range(90_010))
+    assert lake.read(columns="count(*) AS n").to_pylist() == [{"n": 90_010}]
 
 
 def test_properties_reach_the_table_and_the_snapshot(lake):

@@ -121,6 +121,7 @@ QUERIES = {
         lag(id) OVER (ORDER BY id) FROM TX QUALIFY place <= 2 ORDER BY state, place""",
     "an alias used again": "SELECT amount * 2 AS twice, twice + 1 AS more FROM TX WHERE twice > 300",
     "no table": "SELECT 1, 'a', list_cosine_similarity([1.0, 2.0], [2.0, 1.0]), [1, 2, 3][2]",
+    "the present": "SELECT year(now()) > 2020, current_date > DATE '2020-01-01'",
     "range": "SELECT sum(i) FROM range(10) t(i)",
 }
 

@@ -2,10 +2,10 @@
 
 use std::sync::{Arc, LazyLock};
 
-use arrow::array::{ArrayRef, AsArray, Float64Array};
+use arrow::array::{ArrayRef, AsArray, Decimal128Array, Float64Array};
 use arrow::compute::kernels::numeric;
 use arrow::compute::{CastOptions, cast, cast_with_options};
-use arrow::datatypes::{DataType, Field, FieldRef, Float64Type, Int64Type};
+use arrow::datatypes::{DataType, Field, FieldRef, Float64Type, Int64Type, UInt64Type};
 use arrow::error::ArrowError;
 use datafusion::common::{Result, exec_datafusion_err, internal_err};
 use datafusion::logical_expr::{
@@ -13,17 +13,26 @@ use datafusion::logical_expr::{
 };
 use datafusion::physical_expr_common::datum;
 
+/// It has room for any integer, and its sum for 10^18 of them.
+const WIDE: DataType = DataType::Decimal128(28, 0);
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Kernel {
     /// `+`, `-` or `*` of integers.
     Checked(Operator),
     Negate,
+    /// An integer in 128 bits, to be summed.
+    Widen,
     /// A wide sum, as this integer type.
     Narrow(DataType),
     /// The same float, with one zero and one NaN.
     Settle,
     Rank,
     FromRank(DataType),
+    /// An unsigned integer that sorts as a number or a time does.
+    Place {
+        descending: bool,
+    },
 }
 
 impl Kernel {
@@ -34,9 +43,22 @@ impl Kernel {
     fn unary(&self, values: &ArrayRef) -> Result<ArrayRef, ArrowError> {
         match self {
             Self::Checked(_) | Self::Negate => numeric::neg(values),
+            Self::Widen => {
+                let wide: Decimal128Array = match values.as_primitive_opt::<UInt64Type>() {
+                    Some(unsigned) => unsigned.unary(i128::from),
+                    None => cast(values, &DataType::Int64)?.as_primitive::<Int64Type>().unary(i128::from),
+                };
+                Ok(Arc::new(wide.with_data_type(WIDE)))
+            }
             Self::Narrow(to) => cast_with_options(values, to, &CastOptions { safe: false, ..CastOptions::default() }),
             Self::Settle => settled(values),
             Self::Rank => Ok(Arc::new(floats(values)?.unary::<_, Int64Type>(rank))),
+            Self::Place { descending } => {
+                let ranks = if values.data_type().is_floating() { &Self::Rank.unary(values)? } else { values };
+                let flipped = if *descending { i64::MAX } else { i64::MIN };
+                let ranks = cast(ranks, &DataType::Int64)?;
+                Ok(Arc::new(ranks.as_primitive::<Int64Type>().unary::<_, UInt64Type>(|rank| (rank ^ flipped) as u64)))
+            }
             Self::FromRank(to) => cast(&values.as_primitive::<Int64Type>().unary::<_, Float64Type>(from_rank), to),
         }
     }
@@ -55,11 +77,13 @@ pub(in crate::dataset) fn settled(values: &ArrayRef) -> Result<ArrayRef, ArrowEr
 }
 
 /// Adding zero turns a negative zero into a positive one.
+#[inline]
 fn settle(value: f64) -> f64 {
     if value.is_nan() { f64::NAN } else { value + 0.0 }
 }
 
 /// An integer that sorts as the float should.
+#[inline]
 pub(in crate::dataset) fn rank(value: f64) -> i64 {
     flip(settle(value).to_bits() as i64)
 }
@@ -69,8 +93,9 @@ pub(in crate::dataset) fn from_rank(rank: i64) -> f64 {
 }
 
 /// Negative floats grow in magnitude as their bits do, so their order is reversed.
+#[inline]
 fn flip(bits: i64) -> i64 {
-    if bits < 0 { bits ^ i64::MAX } else { bits }
+    bits ^ (bits >> 63 & i64::MAX)
 }
 
 impl ScalarUDFImpl for Kernel {
@@ -80,10 +105,12 @@ impl ScalarUDFImpl for Kernel {
             Self::Checked(Operator::Minus) => "checked_subtract",
             Self::Checked(_) => "checked_multiply",
             Self::Negate => "checked_negate",
+            Self::Widen => "widened",
             Self::Narrow(_) => "checked_sum",
             Self::Settle => "settled",
             Self::Rank => "float_rank",
             Self::FromRank(_) => "ranked_float",
+            Self::Place { .. } => "place",
         }
     }
 
@@ -99,6 +126,8 @@ impl ScalarUDFImpl for Kernel {
     fn return_field_from_args(&self, arguments: ReturnFieldArgs<'_>) -> Result<FieldRef> {
         let kind = match self {
             Self::Narrow(to) | Self::FromRank(to) => to,
+            Self::Place { .. } => &DataType::UInt64,
+            Self::Widen => &WIDE,
             Self::Rank => &DataType::Int64,
             _ => arguments.arg_fields[0].data_type(),
         };

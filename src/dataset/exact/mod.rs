@@ -14,15 +14,18 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, DFSchema, Result};
 use datafusion::functions_aggregate::correlation::CorrelationAccumulator;
+use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::utils::{merge_schema, split_conjunction};
 use datafusion::logical_expr::{
-    AggregateUDF, Distinct, Expr, ExprSchemable, LogicalPlan, Operator, Projection, Volatility, cast, create_udaf,
+    AggregateUDF, Distinct, Expr, ExprFunctionExt, ExprSchemable, LogicalPlan, Operator, Projection, Volatility,
+    create_udaf,
 };
 use datafusion::optimizer::AnalyzerRule;
 
 use self::kernel::Kernel;
 pub(super) use self::kernel::{from_rank, rank, settled};
+use super::ops::ends::End;
 
 /// Runs once the types are settled.
 #[derive(Debug)]
@@ -149,6 +152,7 @@ impl Types<'_> {
             Expr::AggregateFunction(call) if call.params.distinct => {
                 call.params.args.iter_mut().for_each(|argument| self.settle(argument));
             }
+            Expr::AggregateFunction(call) => return self.by_place(call).unwrap_or(expression),
             Expr::WindowFunction(call) => {
                 let order = call.params.order_by.iter_mut().map(|key| &mut key.expr);
                 call.params.partition_by.iter_mut().chain(order).for_each(|key| self.settle(key));
@@ -166,6 +170,24 @@ impl Types<'_> {
         expression
     }
 
+    /// What `arg_min` and `arg_max` of a number or a time come to, as an aggregate that can be split over the cores.
+    fn by_place(&self, call: &AggregateFunction) -> Option<Expr> {
+        let ([value], [key], Some(filter)) = (&call.params.args[..], &call.params.order_by[..], &call.params.filter)
+        else {
+            return None;
+        };
+        let is_present = |part: &Expr| split_conjunction(filter).contains(&&part.clone().is_not_null());
+        let kind = self.of(&key.expr);
+        let has_places = kind.is_signed_integer()
+            || kind.is_floating()
+            || matches!(kind, DataType::Timestamp(..) | DataType::Date32);
+        if call.func.name() != "first_value" || !has_places || !is_present(value) || !is_present(&key.expr) {
+            return None;
+        }
+        let place = Kernel::Place { descending: !key.asc }.call(vec![key.expr.clone()]);
+        End::First.of(value.clone(), place).filter(Expr::clone(filter)).build().ok()
+    }
+
     /// Has an aggregate work in a type in which it is exact, and says how to get back from that type.
     fn widen(&self, function: &mut Expr) -> Option<Kernel> {
         let (name, arguments) = match function {
@@ -178,7 +200,7 @@ impl Types<'_> {
         let kind = self.of(argument);
         match name {
             "sum" if kind.is_integer() => {
-                *argument = cast(std::mem::take(argument), DataType::Decimal128(28, 0));
+                *argument = Kernel::Widen.call(vec![std::mem::take(argument)]);
                 Some(Kernel::Narrow(kind))
             }
             "min" | "max" if kind.is_floating() => {

@@ -6,6 +6,7 @@
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt32Array, UInt64Array, new_null_array};
+use arrow::buffer::NullBuffer;
 use arrow::compute::{interleave, take};
 use arrow::datatypes::{DataType, Field, FieldRef, UInt64Type};
 use datafusion::common::{Result, ScalarValue};
@@ -20,14 +21,14 @@ use crate::dataset::physical::without_spare_text;
 const SPARE_VALUES: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum End {
+pub(in crate::dataset) enum End {
     First,
     Last,
 }
 
 impl End {
-    /// It takes no `FILTER`.
-    pub(super) fn of(self, value: Expr, position: Expr) -> Expr {
+    /// Among equal positions, the first wins for `First`.
+    pub(in crate::dataset) fn of(self, value: Expr, position: Expr) -> Expr {
         AggregateUDF::new_from_impl(self).call(vec![value, position])
     }
 }
@@ -124,11 +125,13 @@ impl GroupsAccumulator for Ends {
         &mut self,
         rows: &[ArrayRef],
         groups: &[usize],
-        _: Option<&BooleanArray>,
+        filter: Option<&BooleanArray>,
         all: usize,
     ) -> Result<()> {
         self.choices.resize(all, Choice::default());
-        let (nulls, positions) = (rows[0].logical_nulls(), rows[1].as_primitive::<UInt64Type>().values());
+        let kept = filter.map(|filter| NullBuffer::union(Some(&filter.values().clone().into()), filter.nulls()));
+        let nulls = NullBuffer::union(rows[0].logical_nulls().as_ref(), kept.flatten().as_ref());
+        let positions = rows[1].as_primitive::<UInt64Type>().values();
         let (array, mut chosen) = (self.values.len() as u32, Vec::new());
         for (row, (&group, &position)) in groups.iter().zip(positions).enumerate() {
             let choice = &mut self.choices[group];
@@ -160,14 +163,6 @@ impl GroupsAccumulator for Ends {
 
     fn evaluate(&mut self, which: EmitTo) -> Result<ArrayRef> {
         Ok(self.state(which)?.swap_remove(0))
-    }
-
-    fn convert_to_state(&self, rows: &[ArrayRef], _: Option<&BooleanArray>) -> Result<Vec<ArrayRef>> {
-        Ok(rows.to_vec())
-    }
-
-    fn supports_convert_to_state(&self) -> bool {
-        true
     }
 
     fn size(&self) -> usize {

@@ -5,14 +5,16 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, StringArray, UInt64Array};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::logical_expr::{cast, ident};
+use datafusion::physical_expr::PhysicalSortExpr;
+use datafusion::physical_expr::expressions::Column;
 use serde::{Deserialize, Serialize};
 
 use super::columns::check_names;
 use super::combine::common_type;
 use super::rows::POSITION;
 use crate::dataset::frame::Frame;
-use crate::dataset::physical::{Context, Rows};
-use crate::dataset::stage::{Stage, new_batch};
+use crate::dataset::physical::{Context, Rows, Sorter, each, gather, reserve};
+use crate::dataset::stage::{Stage, new_batch, wider_batch, wider_schema};
 use crate::dataset::{Dataset, Step};
 use crate::io::HIDDEN;
 use crate::{Error, Result};
@@ -65,13 +67,13 @@ impl Frame {
         let values = labels.iter().map(|label| cast(ident(label), kind.clone()));
         columns.extend(values.enumerate().map(|(index, value)| value.alias(format!("{HIDDEN}value_{index}"))));
         let stack = Stack { label: melt.var_name.clone(), labels, values: vec![melt.value_name.clone()] };
-        Self::new(self.project(columns)?.plan).through(stack)?.by_position()
+        Self::new(self.project(columns)?.plan).through(stack)
     }
 }
 
-/// Takes some columns to repeat and then, for each label, a column for each value. From each batch it gives one for
-/// each label: the repeated columns, the label, its values, and its number as [`POSITION`].
-#[derive(Debug)]
+/// Takes some columns to repeat and then, for each label, a column for each value. It gives all the rows for one label
+/// after another: the repeated columns, the label and its values.
+#[derive(Clone, Debug)]
 pub(super) struct Stack {
     pub(super) label: String,
     pub(super) labels: Vec<String>,
@@ -85,22 +87,45 @@ impl Stage for Stack {
         fields.push(Field::new(&self.label, DataType::Utf8, false));
         let values = self.values.iter().zip(stacked);
         fields.extend(values.map(|(name, field)| Field::new(name, field.data_type().clone(), true)));
-        fields.push(Field::new(POSITION, DataType::UInt64, false));
         Ok(Schema::new(fields))
     }
 
-    fn run(&self, input: Rows, output: SchemaRef, _: &Context) -> Result<Rows> {
-        let (labels, width) = (self.labels.clone(), self.values.len());
-        let stack = move |batch: RecordBatch| {
-            let rows = batch.num_rows();
-            let (repeated, stacked) = batch.columns().split_at(batch.num_columns() - labels.len() * width);
-            let batches = (0..).zip(&labels).zip(stacked.chunks(width)).map(|((index, label), values)| {
-                let label: ArrayRef = Arc::new(StringArray::from_iter_values(std::iter::repeat_n(label, rows)));
-                let index: ArrayRef = Arc::new(UInt64Array::from_value(index, rows));
-                new_batch(&output, [repeated, &[label], values, &[index]].concat(), rows)
-            });
-            Vec::from_iter(batches)
+    /// Rows that fit in memory are gone through once for each label. More are sorted by label, on disk.
+    fn run(&self, mut input: Rows, output: SchemaRef, context: &Context) -> Result<Rows> {
+        let (stack, memory) = (self.clone(), reserve("melt", context));
+        let (held, is_all) = gather(&mut input, &memory, RecordBatch::get_array_memory_size)?;
+        if is_all {
+            return Ok(Box::new((0..self.labels.len() * held.len()).map(move |index| {
+                let _held_until_the_end = &memory;
+                stack.under(index / held.len(), &held[index % held.len()], &output)
+            })));
+        }
+        drop(memory);
+        let (plain, width) = (Arc::clone(&output), output.fields().len());
+        let numbered = Arc::new(wider_schema(&output, [Field::new(POSITION, DataType::UInt64, false)]));
+        let by_label = PhysicalSortExpr::new_default(Arc::new(Column::new(POSITION, width)));
+        let sorter = Sorter::new(vec![by_label], Arc::clone(&numbered), context)?;
+        let stacked = move |batch: Result<RecordBatch>| {
+            let batch = batch?;
+            let under = |label: usize| {
+                let numbers: ArrayRef = Arc::new(UInt64Array::from_value(label as u64, batch.num_rows()));
+                wider_batch(&stack.under(label, &batch, &plain)?, [numbers], &numbered)
+            };
+            (0..stack.labels.len()).map(under).collect()
         };
-        Ok(Box::new(input.flat_map(move |batch| batch.map_or_else(|error| vec![Err(error)], &stack))))
+        let rows = sorter.sort(Box::new(held.into_iter().map(Ok).chain(input).map(stacked).flat_map(each)), None)?;
+        Ok(Box::new(
+            rows.map(move |batch| Ok(RecordBatch::try_new(Arc::clone(&output), batch?.columns()[..width].into())?)),
+        ))
+    }
+}
+
+impl Stack {
+    /// The rows of `batch` under the label with this index.
+    fn under(&self, label: usize, batch: &RecordBatch, output: &SchemaRef) -> Result<RecordBatch> {
+        let (rows, width) = (batch.num_rows(), self.values.len());
+        let (repeated, stacked) = batch.columns().split_at(batch.num_columns() - self.labels.len() * width);
+        let name: ArrayRef = Arc::new(StringArray::new_repeated(&self.labels[label], rows));
+        new_batch(output, [repeated, &[name], &stacked[label * width..][..width]].concat(), rows)
     }
 }

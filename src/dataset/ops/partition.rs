@@ -14,9 +14,10 @@ use super::SortKey;
 use super::rows::{axis, number_rows};
 use crate::dataset::frame::Frame;
 use crate::dataset::lower::Wants;
-use crate::dataset::physical::{Context, Held, Rows, data_bytes};
+use crate::dataset::physical::{Context, Held, Rows};
 use crate::dataset::stage::{Stage, wider_batch, wider_schema};
 use crate::dataset::{Dataset, Step, Value};
+use crate::engine::data_bytes;
 use crate::io::PARTITION;
 use crate::{Error, Result};
 

@@ -9,7 +9,7 @@ use chrono::{DateTime, Datelike, Days, FixedOffset, NaiveDate, TimeZone, Weekday
 use crate::{Error, Result};
 
 const SECOND: i64 = 1_000_000_000;
-const DAY: i64 = 86_400 * SECOND;
+pub(in crate::dataset) const DAY: i64 = 86_400 * SECOND;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Period {
@@ -96,7 +96,7 @@ pub(super) fn nanoseconds(text: &str) -> Option<i64> {
 }
 
 /// The nanoseconds in one unit of a timestamp type.
-pub(super) fn tick(times: &DataType) -> i64 {
+pub(in crate::dataset) fn tick(times: &DataType) -> i64 {
     match times {
         DataType::Timestamp(TimeUnit::Nanosecond, _) => 1,
         DataType::Timestamp(TimeUnit::Microsecond, _) => 1_000,
@@ -106,7 +106,7 @@ pub(super) fn tick(times: &DataType) -> i64 {
 }
 
 /// Times or dates as counts of the unit of `times`, their timestamp type.
-pub(super) fn ticks(column: &dyn Array, times: &DataType) -> Result<Int64Array> {
+pub(in crate::dataset) fn ticks(column: &dyn Array, times: &DataType) -> Result<Int64Array> {
     Ok(cast(&cast(column, times)?, &DataType::Int64)?.as_primitive::<Int64Type>().clone())
 }
 
@@ -139,15 +139,24 @@ pub(super) struct Bins {
     period: Period,
     zone: Zone,
     tick: i64,
+    /// The ticks of a fixed period.
+    step: i64,
     /// Where bin 0 is labelled: a time, a day since 1970 or a month since the year 0, as the period counts.
     origin: i64,
 }
 
 impl Bins {
     pub(super) fn new(period: Period, times: &DataType, first: i64) -> Result<Self> {
-        let mut bins = Self { period, zone: Zone::of(times)?, tick: tick(times), origin: 0 };
+        let mut bins = Self { period, zone: Zone::of(times)?, tick: tick(times), step: 0, origin: 0 };
         let date = bins.date(first).ok_or_else(out_of_range)?;
-        bins.origin = match period {
+        // Days that are all of one length need no calendar.
+        if let (Period::Days(count), Zone::Offset(_)) = (period, &bins.zone) {
+            bins.period = count.checked_mul(DAY).map_or(period, Period::Fixed);
+        }
+        if let Period::Fixed(length) = bins.period {
+            bins.step = length / bins.tick;
+        }
+        bins.origin = match bins.period {
             Period::Fixed(_) => bins.midnight(date).ok_or_else(out_of_range)?,
             Period::Days(_) => day(date),
             Period::Weeks(_, last) => day(date) + i64::from(last.days_since(date.weekday())),
@@ -158,10 +167,11 @@ impl Bins {
         Ok(bins)
     }
 
+    #[inline]
     pub(super) fn index(&self, time: i64) -> Result<i64> {
         let day = || self.day(time).ok_or_else(out_of_range);
         let (place, step, by_end) = match self.period {
-            Period::Fixed(length) => (time, length / self.tick, false),
+            Period::Fixed(_) => (time, self.step, false),
             Period::Days(count) => (day()?, count, false),
             Period::Weeks(count, _) => (day()?, 7 * count, true),
             Period::Months { count, length, by_end } => {
@@ -172,11 +182,19 @@ impl Bins {
         Ok((distance + if by_end { step - 1 } else { 0 }).div_euclid(step))
     }
 
+    /// The [`index`](Self::index) of each time.
+    pub(super) fn indices(&self, times: &Int64Array) -> Result<Int64Array> {
+        match self.period {
+            Period::Fixed(_) => Ok(times.unary(|time| time.saturating_sub(self.origin).div_euclid(self.step))),
+            _ => times.try_unary(|time| self.index(time)),
+        }
+    }
+
     pub(super) fn label(&self, index: i64) -> Result<i64> {
         let after = |step: i64| index.checked_mul(step)?.checked_add(self.origin);
         let on_day = |step| self.midnight(NaiveDate::from_epoch_days(after(step)?.try_into().ok()?)?);
         let label = match self.period {
-            Period::Fixed(length) => after(length / self.tick),
+            Period::Fixed(_) => after(self.step),
             Period::Days(count) => on_day(count),
             Period::Weeks(count, _) => on_day(7 * count),
             Period::Months { count, length, by_end } => after(count * length).and_then(|month| {

@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, Int64Array, RecordBatch, UInt32Array, UInt64Array};
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::{ident, lit, when};
+use datafusion::logical_expr::{ColumnarValue, ScalarUDF, Volatility, cast, create_udf, ident, lit, when};
 use serde::{Deserialize, Serialize};
 
 use super::aggregate::depends_on_order;
@@ -60,21 +60,27 @@ impl Frame {
         let (keys, binning) = (std::slice::from_ref(on), self.binning(on, &periods.every, LABEL)?);
         let measures = self.measures(aggregates, keys, Over::Periods)?;
         self = self.then(|plan| plan.filter(ident(on).is_not_null()))?;
-        if !binning.period.is_anchored(&binning.times) || depends_on_order(&measures) {
+        let is_anchored = binning.period.is_anchored(&binning.times);
+        if !is_anchored || depends_on_order(&measures) {
             self = self.ordered_by(on, sorted)?;
         }
 
         // The times themselves may be measured, so they move aside for their labels.
         let moved = format!("{LABEL}ned");
         let mut columns = self.columns(|name| name != on);
-        columns.extend([ident(LABEL).alias(on), ident(on).alias(&moved)]);
+        let filled = FillGaps { period: binning.period };
+        // An expression is worked out on all cores, and rows are grouped by small numbers faster than by times.
+        let functions = is_anchored.then(|| binning.functions()).transpose()?;
+        let bin = functions.as_ref().map(|[number, _]| number.call(vec![cast(ident(on), binning.times.clone())]));
+        self = if is_anchored { self } else { self.through(binning)? };
+        columns.extend([bin.unwrap_or_else(|| ident(LABEL)).alias(on), ident(on).alias(&moved)]);
         let mut measures = measures;
         measures
             .iter_mut()
             .filter(|measure| &measure.column == on)
             .for_each(|measure| measure.column.clone_from(&moved));
-        let filled = FillGaps { period: binning.period };
-        let bins = self.through(binning)?.project(columns)?.measure(keys, &measures)?.through(filled)?;
+        let labels = functions.map(|[_, label]| (on.clone(), label.call(vec![ident(on)])));
+        let bins = self.project(columns)?.measure(keys, &measures)?.assign(Vec::from_iter(labels))?.through(filled)?;
 
         let mut zeros = Vec::new();
         for measure in measures {
@@ -102,6 +108,25 @@ pub(super) struct Binning {
     period: Period,
     times: DataType,
     adds: &'static str,
+}
+
+impl Binning {
+    /// Functions from a time to the number of its bin, and from that to the bin's label, for a period that is anchored.
+    fn functions(&self) -> Result<[ScalarUDF; 2]> {
+        let (bins, times) = (Arc::new(Bins::new(self.period, &self.times, 0)?), self.times.clone());
+        let function = |name, from: &DataType, to: &DataType, apply: fn(&Bins, &Int64Array) -> Result<Int64Array>| {
+            let (bins, argument, result) = (Arc::clone(&bins), from.clone(), to.clone());
+            let call = move |values: &[ColumnarValue]| {
+                let values = ticks(&ColumnarValue::values_to_arrays(values)?[0], &argument)?;
+                Ok(timestamps(apply(&bins, &values)?, &result)?.into())
+            };
+            create_udf(name, vec![from.clone()], to.clone(), Volatility::Immutable, Arc::new(call))
+        };
+        Ok([
+            function("bin", &times, &DataType::Int64, Bins::indices),
+            function("bin_label", &DataType::Int64, &times, |bins, numbers| numbers.try_unary(|bin| bins.label(bin))),
+        ])
+    }
 }
 
 impl Stage for Binning {

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::period::{nanoseconds, tick, ticks};
 use super::rows::axis;
 use super::statistic::{Measure, Over, is_number};
-use super::summary::Summary;
+use super::summary::Queue;
 use super::{Aggregate, SortKey, Statistic, strings};
 use crate::dataset::expr::time_type;
 use crate::dataset::frame::Frame;
@@ -172,7 +172,9 @@ impl Stage for Roll {
             for (Measure { function, column, .. }, queue) in stage.measures.iter().zip(&mut queues) {
                 let values = cast(&batch[column.as_str()], &DataType::Float64)?;
                 let result = values.as_primitive::<Float64Type>().iter().zip(&lengths).map(|(value, &length)| {
-                    let summary = queue.push(value, length);
+                    queue.push(value);
+                    queue.keep(length);
+                    let summary = queue.summary();
                     // As in pandas, a count needs only the rows.
                     let has = if *function == Statistic::Count { length } else { summary.count as usize };
                     summary.get(function).filter(|_| has >= stage.least)
@@ -190,37 +192,6 @@ impl Stage for Roll {
 
     fn row_for_row(&self) -> bool {
         true
-    }
-}
-
-/// A window as two stacks. Nothing is ever subtracted, so a huge value or a NaN leaves no trace once it has passed.
-struct Queue {
-    /// For each older value, newest first, the summary of it and of the older values that came after it.
-    older: Vec<Summary>,
-    newer: Vec<Option<f64>>,
-    of_newer: Summary,
-}
-
-impl Queue {
-    fn new() -> Self {
-        Self { older: Vec::new(), newer: Vec::new(), of_newer: Summary::EMPTY }
-    }
-
-    /// Adds a value, and summarises the last `length`.
-    fn push(&mut self, value: Option<f64>, length: usize) -> Summary {
-        self.newer.push(value);
-        self.of_newer = self.of_newer.and(Summary::of(value));
-        if self.newer.len() > length {
-            let mut later = Summary::EMPTY;
-            self.older.clear();
-            self.older.extend(self.newer.drain(..).rev().take(length).map(|value| {
-                later = Summary::of(value).and(later);
-                later
-            }));
-            self.of_newer = Summary::EMPTY;
-        }
-        self.older.truncate(length - self.newer.len());
-        self.older.last().map_or(self.of_newer, |older| older.and(self.of_newer))
     }
 }
 

@@ -116,17 +116,13 @@ impl Frame {
     }
 
     pub(in crate::dataset) fn shuffle(self, seed: u64) -> Result<Self> {
-        self.unpartitioned()?.scrambled_numbers(POSITION, seed)?.by_position()
+        let numbered = self.unpartitioned()?.scrambled_numbers(POSITION, seed)?;
+        numbered.then(|plan| plan.sort([ident(POSITION).sort(true, false)]))?.retain(|name| name != POSITION)
     }
 
     /// Adds [`POSITION`].
     pub(super) fn numbered(self) -> Result<Self> {
         self.through(Number { name: POSITION, seed: None })
-    }
-
-    /// Sorts by [`POSITION`], and drops it.
-    pub(super) fn by_position(self) -> Result<Self> {
-        self.then(|plan| plan.sort([ident(POSITION).sort(true, false)]))?.retain(|name| name != POSITION)
     }
 
     /// Adds a column of numbers that look random, and depend only on the seed and the row's position.

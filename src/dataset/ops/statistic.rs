@@ -81,6 +81,19 @@ impl Aggregate {
 }
 
 impl Statistic {
+    /// What the aggregate of SQL with this name computes, if it is a sum, a mean or a spread.
+    pub(in crate::dataset) fn of_floats(name: &str) -> Option<Self> {
+        Some(match name {
+            "sum" => Self::Sum,
+            "avg" => Self::Mean,
+            "var" => Self::Var { ddof: 1 },
+            "var_pop" => Self::Var { ddof: 0 },
+            "stddev" => Self::Std { ddof: 1 },
+            "stddev_pop" => Self::Std { ddof: 0 },
+            _ => return None,
+        })
+    }
+
     pub(super) fn name(&self) -> &str {
         match self {
             Self::Rows | Self::Count => "count",

@@ -4,14 +4,17 @@
 //! error, so that it stops even if it is gathering rows and has sent none.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::EquivalenceProperties;
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalSortExpr};
+use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::stream::{RecordBatchReceiverStream, RecordBatchStreamAdapter};
+use datafusion::physical_plan::streaming::StreamingTableExec;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, Distribution, ExecutionPlan, Partitioning, PlanProperties,
 };
@@ -19,7 +22,12 @@ use futures::StreamExt;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
+use crate::engine::lock;
+use crate::io::TakesPackedText;
 use crate::{Error, Result};
+
+/// Long enough that merging a run's results costs little beside finding them.
+const RUN_BYTES: usize = 4 << 20;
 
 /// Batches in order. Whoever reads them stops at the first error.
 pub(in crate::dataset) type Rows = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
@@ -36,13 +44,28 @@ pub(in crate::dataset) struct Context {
 }
 
 impl Context {
-    pub(super) fn with_task(&self, task: TaskContext) -> Self {
-        Self { task: Arc::new(task), ..self.clone() }
+    /// The most rows that one thread works on at a time.
+    pub(super) fn run_bytes(&self) -> usize {
+        match self.task.memory_pool().memory_limit() {
+            MemoryLimit::Finite(shared) => RUN_BYTES.min(shared / 128),
+            _ => RUN_BYTES,
+        }
     }
 
     /// Whether the operator's consumer has gone.
     pub(in crate::dataset) fn is_abandoned(&self) -> bool {
         self.consumer.has_changed().is_err()
+    }
+
+    /// As [`read`](Self::read), but a plan that only reads files may give text as a dictionary, whatever its schema says.
+    pub(super) fn read_packed(&self, plan: &Arc<dyn ExecutionPlan>) -> Result<Rows> {
+        let source = if plan.is::<CooperativeExec>() { plan.children()[0] } else { plan };
+        if !source.is::<StreamingTableExec>() {
+            return self.read(plan);
+        }
+        let config = self.task.session_config().clone().with_extension(Arc::new(TakesPackedText));
+        let task = TaskContext::default().with_session_config(config).with_runtime(self.task.runtime_env());
+        Self { task: Arc::new(task), ..self.clone() }.read(plan)
     }
 
     /// Starts a plan of one partition.
@@ -81,7 +104,26 @@ impl OrderedExec {
         Self::with_properties(label, inputs, EquivalenceProperties::new(schema), Arc::new(run))
     }
 
-    pub(super) fn with_properties(
+    /// An operator that gives the rows of `replaced`, whose order those above it may count on.
+    pub(super) fn instead_of(
+        replaced: &dyn ExecutionPlan,
+        label: String,
+        input: Arc<dyn ExecutionPlan>,
+        run: impl Fn(&Arc<dyn ExecutionPlan>, &Context) -> Result<Rows> + Send + Sync + 'static,
+    ) -> Arc<dyn ExecutionPlan> {
+        let columns = replaced.properties().equivalence_properties().clone();
+        Self::with_properties(label, vec![input], columns, Arc::new(move |inputs, _, context| run(&inputs[0], context)))
+    }
+
+    /// Rows as a plan that can be run once, and that is known to be in this order.
+    pub(super) fn once(rows: Rows, schema: SchemaRef, order: Vec<PhysicalSortExpr>) -> Arc<dyn ExecutionPlan> {
+        let rows = Mutex::new(Some(rows));
+        let take = move |_: &[_], _, _: &Context| lock(&rows).take().ok_or_else(|| Error::bug("rows were read twice"));
+        let columns = EquivalenceProperties::new_with_orderings(schema, [order]);
+        Self::with_properties("Rows".into(), Vec::new(), columns, Arc::new(take))
+    }
+
+    fn with_properties(
         label: String,
         inputs: Vec<Arc<dyn ExecutionPlan>>,
         columns: EquivalenceProperties,
@@ -156,4 +198,9 @@ impl ExecutionPlan for OrderedExec {
 /// The rows, or the error that came in their place.
 pub(in crate::dataset) fn or_error(rows: Result<Rows>) -> Rows {
     rows.unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
+}
+
+/// The items, or the error that came in their place.
+pub(in crate::dataset) fn each<T>(items: Result<Vec<T>>) -> Vec<Result<T>> {
+    items.map_or_else(|error| vec![Err(error)], |items| items.into_iter().map(Ok).collect())
 }

@@ -6,8 +6,10 @@ use datafusion::error::Result;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::{ExecutionPlan, InputOrderMode};
 
+use super::{Context, OrderedExec, Rows};
+
 pub(in crate::dataset) struct Halves {
-    whole: AggregateExec,
+    pub(super) whole: AggregateExec,
     /// It has the input of the whole.
     pub(in crate::dataset) partial: Arc<dyn ExecutionPlan>,
 }
@@ -34,6 +36,11 @@ impl Halves {
         let (groups, functions) = (self.whole.group_expr().as_final(), self.whole.aggr_expr().to_vec());
         let (filters, schema) = (vec![None; functions.len()], self.whole.input_schema());
         Ok(Arc::new(AggregateExec::try_new(AggregateMode::Final, groups, functions, filters, partials, schema)?))
+    }
+
+    /// The same, at once.
+    pub(super) fn merge(&self, partials: Rows, context: &Context) -> crate::Result<Rows> {
+        context.read(&self.merging(OrderedExec::once(partials, self.partial.schema(), Vec::new()))?)
     }
 }
 

@@ -4,16 +4,21 @@
 //! its hash join cannot spill. [`KeepOrder`] replaces them before any other rule runs, for SQL and for steps alike.
 
 mod exec;
+mod grouping;
 mod halves;
 mod join;
+mod merge;
 mod parallel;
 mod ranking;
+mod row_wise;
 mod sort;
 mod spill;
 
 use std::sync::Arc;
 
+use arrow::array::ArrayRef;
 use datafusion::common::config::ConfigOptions;
+use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
@@ -22,11 +27,11 @@ use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::union::UnionExec;
 
-pub(super) use self::exec::{Context, OrderedExec, Rows, or_error};
+pub(super) use self::exec::{Context, OrderedExec, Rows, each, or_error};
 pub(super) use self::halves::Halves;
 pub(super) use self::parallel::on_all_cores;
 pub(super) use self::sort::Sorter;
-pub(super) use self::spill::{Held, data_bytes, owned, reserve, without_spare_text};
+pub(super) use self::spill::{Held, gather, owned, reserve, without_spare_text};
 use super::stage::new_batch;
 
 #[derive(Debug)]
@@ -36,7 +41,7 @@ impl PhysicalOptimizerRule for KeepOrder {
     fn optimize(&self, plan: Arc<dyn ExecutionPlan>, _: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
         let rewritten = plan.transform_up(|plan| {
             Ok(if let Some(unstable) = plan.downcast_ref::<SortExec>() {
-                Transformed::yes(sort::plan(unstable))
+                Transformed::yes(sort::plan(unstable, false))
             } else if let Some(union) = plan.downcast_ref::<UnionExec>() {
                 Transformed::yes(concatenation(union))
             } else if let Some(hash) = plan.downcast_ref::<HashJoinExec>().filter(|hash| join::can_replace(hash)) {
@@ -67,4 +72,11 @@ fn concatenation(union: &UnionExec) -> Arc<dyn ExecutionPlan> {
             new_batch(&schema, batch.columns().to_vec(), batch.num_rows())
         })))
     })
+}
+
+/// A hash of each row's keys, which is the same on every run.
+fn hashes(keys: &[ArrayRef]) -> Result<Vec<u64>> {
+    let mut hashes = vec![0; keys[0].len()];
+    create_hashes(keys, &RandomState::with_seed(0x0066_6f72_6562_6179), &mut hashes)?;
+    Ok(hashes)
 }

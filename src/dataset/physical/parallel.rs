@@ -1,89 +1,90 @@
-//! Spreads an aggregate, with the filters and projections that feed it, over the cores.
+//! Spreads filters, projections, sorts and aggregates over the cores.
 //!
-//! The ordered input is cut into runs of batches. Each run is aggregated on some thread, and the partial results are
-//! merged in the order of their runs. The cuts depend on the rows alone, so `first`, the order of groups and the last
-//! digit of a sum are the same on any number of cores. Each thread holds one run.
+//! An aggregate's ordered input is cut into runs of batches. Each run is aggregated on some thread, and the partial
+//! results are merged in the order of their runs. The cuts depend on the rows alone, so `first`, the order of groups
+//! and the last digit of a sum are the same on any number of cores. Each thread holds one run.
 
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::datasource::memory::MemorySourceConfig;
-use datafusion::error::Result;
 use datafusion::execution::TaskContext;
-use datafusion::physical_plan::filter::FilterExec;
-use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{ExecutionPlan, collect, displayable};
 
-use super::{Halves, OrderedExec, Rows};
+use super::row_wise::RowWise;
+use super::{Halves, OrderedExec, Rows, each, grouping, sort};
+use crate::Result;
+use crate::engine::data_bytes;
 use crate::io::try_map_in_order;
 
-/// Long enough that merging a run's groups costs little beside finding them.
-const RUN_BYTES: usize = 4 << 20;
-
-/// If nearly each of a run's first rows has a group of its own, the others are left to the merge.
-const PROBE_ROWS: usize = 16 << 10;
-
-/// Rewrites a finished plan that may use `memory` bytes.
-pub(in crate::dataset) fn on_all_cores(plan: Arc<dyn ExecutionPlan>, memory: usize) -> Result<Arc<dyn ExecutionPlan>> {
-    let rewritten = plan.transform_up(|plan| match Halves::of(&plan)? {
-        Some(halves) => split(&halves, RUN_BYTES.min(memory / 128)).map(Transformed::yes),
-        None => Ok(Transformed::no(plan)),
+/// Rewrites a finished plan. If it `is_paced` by a model or a function, a filter stays as it is, since on all cores it
+/// would wait for batches ahead of the one that it could pass on.
+pub(in crate::dataset) fn on_all_cores(plan: Arc<dyn ExecutionPlan>, is_paced: bool) -> Result<Arc<dyn ExecutionPlan>> {
+    let rewritten = plan.transform_down(|plan| {
+        if let Some(halves) = Halves::of(&plan)? {
+            return Ok(Transformed::yes(aggregate(halves)?));
+        }
+        // DataFusion has added this one, for a window or an ordered aggregate.
+        if let Some(unstable) = plan.downcast_ref::<SortExec>() {
+            return Ok(Transformed::yes(sort::plan(unstable, true)));
+        }
+        let (steps, input) = RowWise::top_of(&plan);
+        if is_paced || !steps.computes() {
+            return Ok(Transformed::no(plan));
+        }
+        let label = format!("OnAllCores: {}", steps.labels.join(" <- "));
+        Ok(Transformed::yes(OrderedExec::instead_of(&*plan, label, input, move |input, context| {
+            let steps = steps.clone();
+            let batches = try_map_in_order(context.read_packed(input)?, move |batch| steps.apply(batch));
+            Ok(Box::new(batches.filter(|batch| !matches!(batch, Ok(rows) if rows.num_rows() == 0))))
+        })))
     })?;
     Ok(rewritten.data)
 }
 
-fn split(halves: &Halves, run_bytes: usize) -> Result<Arc<dyn ExecutionPlan>> {
-    let mut input = Arc::clone(halves.partial.children()[0]);
-    // From the top down.
-    let mut steps = vec![Arc::clone(&halves.partial)];
-    while input.is::<ProjectionExec>() || (input.is::<FilterExec>() && input.fetch().is_none()) {
-        let below = Arc::clone(input.children()[0]);
-        steps.push(std::mem::replace(&mut input, below));
+fn aggregate(halves: Halves) -> Result<Arc<dyn ExecutionPlan>> {
+    let (steps, input) = RowWise::top_of(halves.whole.input());
+    let whole = displayable(&halves.whole).one_line().to_string();
+    let label = steps.labels.iter().fold(format!("OnAllCores: {}", whole.trim()), |label, step| label + " <- " + step);
+    if grouping::suits(&halves.whole) {
+        return grouping::plan(label, halves, steps, input);
     }
-
-    let names = Vec::from_iter(steps.iter().map(|step| displayable(&**step).one_line().to_string().trim().to_owned()));
-    let (label, schema) = (format!("OnAllCores: {}", names.join(" <- ")), steps[0].schema());
-    let partials = OrderedExec::plan(label, vec![input], schema, move |inputs, _, context| {
-        let (steps, schema) = (steps.clone(), inputs[0].schema());
+    Ok(OrderedExec::plan(label, vec![input], halves.whole.schema(), move |inputs, _, context| {
+        let (steps, partial, schema) = (steps.clone(), Arc::clone(&halves.partial), halves.whole.input().schema());
         // A run bounds what its steps hold, so they take nothing from the share of the operators that spill.
-        let mut config = context.task.session_config().clone();
-        config.options_mut().execution.skip_partial_aggregation_probe_rows_threshold = PROBE_ROWS;
-        let task = Arc::new(TaskContext::default().with_session_config(config));
-        let results = try_map_in_order(runs(context.read(&inputs[0])?, run_bytes), move |run| -> crate::Result<_> {
+        let task = Arc::new(TaskContext::default().with_session_config(context.task.session_config().clone()));
+        // Some aggregates have a result for no rows.
+        let mut runs = runs(context.read_packed(&inputs[0])?, context.run_bytes());
+        let runs = std::iter::once(runs.next().unwrap_or(Ok(Vec::new()))).chain(runs);
+        let results = try_map_in_order(runs, move |run| -> Result<_> {
+            let run = run.into_iter().map(|batch| steps.apply(batch)).collect::<Result<_>>()?;
             let rows: Arc<dyn ExecutionPlan> = MemorySourceConfig::try_new_exec(&[run], Arc::clone(&schema), None)?;
-            let plan = steps.iter().rev().try_fold(rows, |below, step| Arc::clone(step).with_new_children(vec![below]));
-            Ok(futures::executor::block_on(collect(plan?, Arc::clone(&task)))?)
+            let plan = Arc::clone(&partial).with_new_children(vec![rows])?;
+            Ok(futures::executor::block_on(collect(plan, Arc::clone(&task)))?)
         });
-        Ok(Box::new(results.flat_map(|result| match result {
-            Ok(batches) => batches.into_iter().map(Ok).collect(),
-            Err(error) => vec![Err(error)],
-        })))
-    });
-    halves.merging(partials)
+        halves.merge(Box::new(results.flat_map(each)), context)
+    }))
 }
 
-/// There is at least one, since some aggregates have a result for no rows.
-fn runs(mut rows: Rows, run_bytes: usize) -> impl Iterator<Item = crate::Result<Vec<RecordBatch>>> {
-    let mut ended = false;
+/// The batches that have rows, in runs of about `run_bytes`.
+pub(super) fn runs(rows: Rows, run_bytes: usize) -> impl Iterator<Item = Result<Vec<RecordBatch>>> {
+    let mut rows = rows.fuse();
     std::iter::from_fn(move || {
-        if std::mem::replace(&mut ended, true) {
-            return None;
-        }
         let (mut run, mut bytes) = (Vec::new(), 0);
-        for batch in rows.by_ref() {
-            let batch = match batch {
-                Ok(batch) => batch,
-                Err(error) => return Some(Err(error)),
-            };
-            // A batch with no columns still takes memory.
-            bytes += batch.get_array_memory_size() + size_of::<RecordBatch>() + batch.num_rows();
-            run.push(batch);
-            if bytes >= run_bytes {
-                ended = false;
-                break;
+        while bytes <= run_bytes {
+            match rows.next() {
+                Some(Ok(batch)) if batch.num_rows() == 0 => {}
+                Some(Ok(batch)) => {
+                    // What is worked out for a row takes memory too, however narrow the row is.
+                    bytes += data_bytes(&batch) + size_of::<RecordBatch>() + 8 * batch.num_rows();
+                    run.push(batch);
+                }
+                Some(Err(error)) => return Some(Err(error)),
+                None => break,
             }
         }
-        Some(Ok(run))
+        (!run.is_empty()).then_some(Ok(run))
     })
 }

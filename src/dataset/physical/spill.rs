@@ -13,7 +13,7 @@ use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 
 use super::{Context, Rows};
 use crate::dataset::stage::new_batch;
-pub(in crate::dataset) use crate::engine::data_bytes;
+use crate::engine::column_bytes;
 use crate::{Error, Result};
 
 /// A claim on an even share of the memory for operators that can spill.
@@ -22,7 +22,7 @@ pub(in crate::dataset) fn reserve(name: &str, context: &Context) -> MemoryReserv
 }
 
 /// Takes batches for as long as `memory` can pay their `cost`, and one more. It also tells whether that was all.
-pub(super) fn gather(
+pub(in crate::dataset) fn gather(
     input: &mut Rows,
     memory: &MemoryReservation,
     cost: impl Fn(&RecordBatch) -> usize,
@@ -71,9 +71,12 @@ impl Held {
     }
 }
 
-/// A copy that keeps alive only its own rows. A slice would hold, and be charged for, all that it was cut from.
+/// The batch, or a copy, that keeps little alive but its own rows. A slice would hold, and be charged for, all that it was cut from.
 pub(in crate::dataset) fn owned(batch: &RecordBatch) -> Result<RecordBatch> {
     let copy = |column: &ArrayRef| {
+        if 2 * column.get_buffer_memory_size() <= 3 * column_bytes(column) {
+            return Arc::clone(column);
+        }
         let data = column.to_data();
         let mut copy = MutableArrayData::new(vec![&data], false, data.len());
         copy.extend(0, 0, data.len());

@@ -10,6 +10,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::syntax::{Text, parser};
+use super::using::set_apart;
 use crate::{Error, Result};
 
 /// Other names for functions, and the function that they stand for.
@@ -126,7 +127,9 @@ impl VisitorMut for Translate<'_> {
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         let translated = match expr {
-            Expr::Function(call) => expand(call).map(|expanded| expanded.into_iter().for_each(|new| *expr = new)),
+            Expr::Function(call) => set_apart(&mut call.args, self.0)
+                .and_then(|()| expand(call))
+                .map(|expanded| expanded.into_iter().for_each(|new| *expr = new)),
             Expr::Cast { expr: value, data_type, .. } if is_whole(data_type) => {
                 fill("nearest_whole($1)", &[&**value]).map(|rounded| **value = rounded)
             }
@@ -135,6 +138,15 @@ impl VisitorMut for Translate<'_> {
             } => fill("spaced_time($1)", &[&**value]).map(|spaced| **value = spaced),
             Expr::CompoundFieldAccess { access_chain, .. } => {
                 quote_fields(access_chain);
+                Ok(())
+            }
+            // In a window's frame, DataFusion takes `INTERVAL 5 MINUTES` only with the number in quotes.
+            Expr::Interval(interval) if interval.leading_field.is_some() => {
+                if let Expr::Value(count) = &mut *interval.value
+                    && let Value::Number(digits, _) = &count.value
+                {
+                    count.value = Value::SingleQuotedString(digits.clone());
+                }
                 Ok(())
             }
             // A negative start counts from the end.
@@ -201,7 +213,7 @@ fn expand(call: &mut Function) -> Result<Option<Expr>> {
 }
 
 /// The template with the values in place of `$1`, `$2` and so on.
-fn fill(template: &str, values: &[&Expr]) -> Result<Expr> {
+pub(super) fn fill(template: &str, values: &[&Expr]) -> Result<Expr> {
     let parsed = parser(Text::new(template)?.tokens).parse_expr();
     let mut filled = parsed.map_err(|error| Error::bug(format!("{template}: {error}")))?;
     let _ = visit_expressions_mut(&mut filled, |part| {

@@ -88,7 +88,7 @@ impl Sql {
             small_batches: wants.small_batches || relations::calls_a_model(&text.statement()?),
         };
         let relations = Arc::new(Relations::new(self.clone(), lowering.clone(), wants));
-        let mut session = lowering.session.clone();
+        let mut session = SessionState::clone(&lowering.session);
         session.register_relation_planner(relations.clone())?;
         session.config_mut().options_mut().sql_parser.collect_spans = true;
 
@@ -100,7 +100,7 @@ impl Sql {
             let planned = session.statement_to_plan(Statement::Statement(Box::new(statement))).now_or_never();
             match planned.ok_or_else(|| Error::bug("planning a query had to wait"))? {
                 Ok(plan) => break plan,
-                Err(error) if mistakes::mend(&error, &mut text) => {}
+                Err(error) if mistakes::mend(&error, &mut text) || using::mend(&error, &mut text).is_some() => {}
                 Err(error) => return Err(mistakes::explain(error, &text, &relations.columns())),
             }
         };

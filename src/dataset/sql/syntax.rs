@@ -19,8 +19,8 @@ const ONLY_QUERIES: &str = "only a query can be run: SELECT, or DESCRIBE before 
 /// The words and signs of some SQL.
 pub(super) struct Text {
     pub(super) tokens: Vec<TokenWithSpan>,
-    /// The tokens whose capitals have been mended, which happens to each only once.
-    respelled: HashSet<usize>,
+    /// Where the tokens end whose capitals have been mended, which happens to each only once.
+    respelled: HashSet<Location>,
     /// Where names end that are no column, and may be an alias from their own `SELECT`.
     pub(super) aliases: HashSet<Location>,
 }
@@ -39,8 +39,8 @@ impl Text {
 
     /// Says whether that changed the word.
     pub(super) fn respell(&mut self, at: usize, right: &str) -> bool {
-        let Token::Word(word) = &mut self.tokens[at].token else { return false };
-        let is_new = word.value != right && self.respelled.insert(at);
+        let TokenWithSpan { token: Token::Word(word), span } = &mut self.tokens[at] else { return false };
+        let is_new = word.value != right && self.respelled.insert(span.end);
         if is_new {
             right.clone_into(&mut word.value);
         }

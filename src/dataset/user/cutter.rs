@@ -9,7 +9,7 @@ use arrow::array::{ArrayRef, RecordBatch, make_comparator};
 use arrow::compute::{SortOptions, concat_batches, partition};
 
 use crate::Result;
-use crate::dataset::physical::data_bytes;
+use crate::engine::data_bytes;
 
 #[derive(Clone, Debug)]
 pub(super) enum Size {

@@ -10,6 +10,7 @@
 mod avro;
 mod catalog;
 mod columns;
+mod data_file;
 mod field;
 mod files;
 mod filter;

@@ -1,7 +1,7 @@
 //! One snapshot of a table, as a DataFusion table that opens only the files which its filters may match.
 //!
-//! Rows come in a fixed order: by commit, then by file name, then by position. A few files are decoded at once, each a
-//! few batches ahead, and each holds the wanted columns of one row group. Dropping the stream stops them.
+//! Rows come in a fixed order: by commit, then by file name, then by position. A few files, or parts of a file, are
+//! decoded at once, a bounded number of batches ahead, and each holds the wanted columns of one row group. Dropping the stream stops them.
 
 use std::fmt;
 use std::path::Path;
@@ -33,10 +33,13 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::{IcebergTable, catalog, columns, failed, filter, invalid, records, runtime, storage};
 use crate::io::source::MAX_BATCH_ROWS;
-use crate::io::{self, KEY, table};
+use crate::io::{self, KEY, table, workers};
 
-const FILES_AT_ONCE: usize = 3;
-const BATCHES_AHEAD: usize = 4;
+/// A longer file is read in parts of this size, each with the row groups whose middles it holds.
+const PART_BYTES: u64 = 8 << 20;
+
+/// How many batches all the parts together may have decoded before their turn.
+const BATCHES_AHEAD: usize = 96;
 
 /// A table that has been found, held at one snapshot.
 #[derive(Clone)]
@@ -127,8 +130,7 @@ impl IcebergScan {
         let scan = table.scan().snapshot_id(snapshot).select(wanted.chain([RESERVED_COL_NAME_FILE]));
         let predicates = filters.iter().filter_map(|condition| filter::predicate(condition, &self.prunable));
         let scan = scan.with_filter(predicates.fold(Predicate::AlwaysTrue, Predicate::and)).with_concurrency_limit(16);
-        let files = scan.build()?.plan_files().await?.and_then(|file| future::ready(readable(file)));
-        let mut files: Vec<_> = files.try_collect().await?;
+        let mut files: Vec<_> = scan.build()?.plan_files().await?.try_collect().await?;
         files.sort_by(|a, b| {
             a.data_sequence_number().cmp(&b.data_sequence_number()).then(a.data_file_path().cmp(b.data_file_path()))
         });
@@ -167,32 +169,34 @@ fn with_current_schema(table: &TableMetadata, current: &Snapshot) -> Result<(Arc
     Ok((builder.set_branch_snapshot(copy, "main")?.build()?.metadata.into(), Some(current.snapshot_id())))
 }
 
-/// Refuses a file of another format. Where a file may lack a column that has a value all the same (the partition of
+/// The parts to read a file in. It refuses a file of another format. Where a file may lack a column that has a value all the same (the partition of
 /// an imported file, or a default), drops the filter on its rows, which would take the column for null.
-fn readable(file: FileScanTask) -> Result<FileScanTask> {
+fn parts(file: &FileScanTask) -> Result<Vec<FileScanTask>> {
     if file.data_file_format() != DataFileFormat::Parquet {
         return Err(invalid(format!("only Parquet files can be read, and {} is not one", file.data_file_path())));
     }
     let has_defaults = file.schema().as_struct().fields().iter().any(|field| field.initial_default.is_some());
-    if file.name_mapping().is_none() && !has_defaults {
-        return Ok(file);
-    }
-    FileScanTask::builder()
-        .with_data_file_path(file.data_file_path().into())
-        .with_data_file_format(file.data_file_format())
-        .with_file_size_in_bytes(file.file_size_in_bytes())
-        .with_start(file.start())
-        .with_length(file.length())
-        .with_record_count(file.record_count())
-        .with_data_sequence_number(file.data_sequence_number())
-        .with_schema(file.schema_ref())
-        .with_project_field_ids(file.project_field_ids().into())
-        .with_deletes(file.deletes().into())
-        .with_partition(file.partition().cloned())
-        .with_partition_spec(file.partition_spec().cloned())
-        .with_name_mapping(file.name_mapping().cloned())
-        .with_case_sensitive(file.case_sensitive())
-        .build()
+    let predicate = file.predicate().filter(|_| file.name_mapping().is_none() && !has_defaults);
+    let part = |start: u64| {
+        FileScanTask::builder()
+            .with_data_file_path(file.data_file_path().into())
+            .with_data_file_format(file.data_file_format())
+            .with_file_size_in_bytes(file.file_size_in_bytes())
+            .with_start(start)
+            .with_length(PART_BYTES.min(file.file_size_in_bytes() - start))
+            .with_predicate(predicate.cloned())
+            .with_record_count(file.record_count())
+            .with_data_sequence_number(file.data_sequence_number())
+            .with_schema(file.schema_ref())
+            .with_project_field_ids(file.project_field_ids().into())
+            .with_deletes(file.deletes().into())
+            .with_partition(file.partition().cloned())
+            .with_partition_spec(file.partition_spec().cloned())
+            .with_name_mapping(file.name_mapping().cloned())
+            .with_case_sensitive(file.case_sensitive())
+            .build()
+    };
+    (0..file.file_size_in_bytes().max(1)).step_by(PART_BYTES as usize).map(part).collect()
 }
 
 #[async_trait]
@@ -254,8 +258,10 @@ impl PartitionStream for Rows {
             let reader =
                 rows.scan.table().map_err(rows.scan.fault())?.reader_builder().with_data_file_concurrency_limit(1);
             let reader = reader.with_batch_size(batch_rows).build();
-            let started = stream::iter(files).map(move |file| future::ready(rows.start(reader.clone(), file)));
-            Ok::<_, DataFusionError>(started.buffered(FILES_AT_ONCE).flatten())
+            let parts = files.iter().map(parts).collect::<Result<Vec<_>>>().map_err(rows.scan.fault())?;
+            let started = stream::iter(parts.into_iter().flatten())
+                .map(move |file| future::ready(rows.start(reader.clone(), file)));
+            Ok::<_, DataFusionError>(started.buffered(workers() + 1).flatten())
         });
         Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), batches.try_flatten()))
     }
@@ -264,7 +270,7 @@ impl PartitionStream for Rows {
 impl Rows {
     /// Decodes `file` on a task of its own.
     fn start(&self, reader: ArrowReader, file: FileScanTask) -> SendableRecordBatchStream {
-        let mut stream = RecordBatchReceiverStream::builder(Arc::clone(&self.schema), BATCHES_AHEAD);
+        let mut stream = RecordBatchReceiverStream::builder(Arc::clone(&self.schema), BATCHES_AHEAD / (workers() + 1));
         let (sender, schema, fault) = (stream.tx(), Arc::clone(&self.schema), self.scan.fault());
         let seed = xxh3_64(file.data_file_path().rsplit('/').next().unwrap_or_default().as_bytes());
         stream.spawn(async move {

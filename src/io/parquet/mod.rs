@@ -5,6 +5,7 @@
 //! until its turn comes.
 
 mod chunks;
+mod group;
 mod runs;
 #[cfg(test)]
 mod tests;
@@ -14,14 +15,15 @@ mod write;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use parquet::basic::Encoding;
 use parquet::file::metadata::RowGroupMetaData;
 
 use self::chunks::Chunks;
 use self::vectors::Vectors;
-pub(super) use self::write::ParquetEncoder;
+pub(super) use self::write::{GroupSize, ParquetEncoder};
 use super::listing::{InputFile, Listing, ahead};
 use super::parallel::{map_in_order, workers};
 use super::prune::Pruning;
@@ -81,14 +83,14 @@ impl Reader for ParquetReader {
     }
 
     fn read_pruned(&self, listing: &Listing, wanted: SchemaRef, batch_bytes: usize, pruning: &Pruning) -> Pieces {
-        let (pruning, mut passed) = (pruning.clone(), 0);
+        let (leaves_text_packed, pruning, mut passed) = (pruning.leaves_text_packed, pruning.clone(), 0);
         let files = listing.files_to_read(FOOTER_BYTES);
         let groups =
             files.flat_map(move |file| flatten(file.and_then(|file| groups(file, &wanted, &pruning, &mut passed))));
         let groups = ahead(groups, if listing.has_objects() { GROUPS_AHEAD } else { 0 });
         let share = batch_bytes.saturating_mul(BATCHES_AHEAD) / (workers() + 1);
         let decoded = map_in_order(groups, move |group| {
-            let mut pieces = flatten(group.and_then(|group| group.decode(batch_bytes)));
+            let mut pieces = flatten(group.and_then(|group| group.decode(batch_bytes, leaves_text_packed)));
             let (mut early, mut bytes) = (Vec::new(), 0);
             while let Some(piece) = (bytes < share).then(|| pieces.next()).flatten() {
                 bytes += piece.as_ref().map_or(share, |(_, rows)| rows.get_array_memory_size().max(1 << 10));
@@ -136,7 +138,11 @@ struct Group {
 }
 
 impl Group {
-    fn decode(self, batch_bytes: usize) -> Result<impl Iterator<Item = Result<Piece>> + Send + use<>> {
+    fn decode(
+        self,
+        batch_bytes: usize,
+        leaves_text_packed: bool,
+    ) -> Result<impl Iterator<Item = Result<Piece>> + Send + use<>> {
         let Self { file, footer, index, mut leaves, bytes } = self;
         let (group, stored) = (footer.metadata().row_group(index), footer.parquet_schema());
         let batch_rows = (batch_bytes / row_bytes(group, &leaves)).clamp(1, MAX_BATCH_ROWS);
@@ -147,17 +153,41 @@ impl Group {
                 field.and_then(|field| Vectors::new(field, group.column(leaf), group.num_rows() as usize, &bytes));
             copied.map(|copied| vectors.push(copied)).is_none()
         });
-        let batches = ParquetRecordBatchReaderBuilder::new_with_metadata(bytes.clone(), footer.clone())
-            .with_row_groups(vec![index])
-            .with_projection(ProjectionMask::leaves(stored, leaves))
-            .with_batch_size(batch_rows)
-            .build()
-            .map_err(|error| bytes.blame(error))?;
+        let typed = leaves_text_packed.then(|| with_packed_text(&footer, group, &leaves)).flatten();
+        let batches =
+            ParquetRecordBatchReaderBuilder::new_with_metadata(bytes.clone(), typed.unwrap_or(footer.clone()))
+                .with_row_groups(vec![index])
+                .with_projection(ProjectionMask::leaves(stored, leaves))
+                .with_batch_size(batch_rows)
+                .build()
+                .map_err(|error| bytes.blame(error))?;
         Ok(batches.map(move |rows| {
             let rows = with_vectors(rows.map_err(|error| bytes.blame(error))?, &mut vectors);
             Ok((Arc::clone(&file), rows.map_err(|error| bytes.blame(error))?))
         }))
     }
+}
+
+/// The footer with each column of text that this group holds wholly in a dictionary typed as one, if there is any.
+fn with_packed_text(
+    footer: &ArrowReaderMetadata,
+    group: &RowGroupMetaData,
+    leaves: &[usize],
+) -> Option<ArrowReaderMetadata> {
+    let mut fields = footer.schema().fields().to_vec();
+    for &leaf in leaves {
+        let (column, field) = (group.column(leaf), fields.get_mut(footer.parquet_schema().get_column_root_idx(leaf))?);
+        // Not every writer lists its pages' encodings. A wrong guess only costs time.
+        let is_packed = column.page_encoding_stats_mask().map_or(column.dictionary_page_offset().is_some(), |pages| {
+            pages.is_only(Encoding::RLE_DICTIONARY) || pages.is_only(Encoding::PLAIN_DICTIONARY)
+        });
+        if is_packed && matches!(field.data_type(), DataType::Utf8 | DataType::LargeUtf8) {
+            let packed = DataType::Dictionary(Box::new(DataType::Int32), Box::new(field.data_type().clone()));
+            *field = Arc::new(Field::clone(field).with_data_type(packed));
+        }
+    }
+    let changed = (fields[..] != footer.schema().fields()[..]).then(|| Arc::new(Schema::new(fields)))?;
+    ArrowReaderMetadata::try_new(Arc::clone(footer.metadata()), ArrowReaderOptions::new().with_schema(changed)).ok()
 }
 
 fn with_vectors(rows: RecordBatch, vectors: &mut [Vectors]) -> parquet::errors::Result<RecordBatch> {

@@ -11,15 +11,18 @@ mod tests;
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, StringArray, UInt64Array, new_null_array};
-use arrow::datatypes::{DataType, Field, SchemaRef};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, StringArray, UInt64Array, new_null_array};
+use arrow::datatypes::{DataType, Field, Int32Type, SchemaRef};
 
 pub(super) use self::columns::{Names, StoredColumns, with_given_type};
 pub(super) use self::selection::Tables;
 use super::listing::{InputFile, Listing};
 use super::prune::Pruning;
 use super::source::{Batches, Depth};
-use super::{CsvOptions, Error, Format, HIDDEN, KEY, PARTITION, Result, csv, hive, ipc, jsonl, parquet, store, xlsx};
+use super::{
+    CsvOptions, Error, Format, HIDDEN, KEY, PARTITION, Result, csv, hive, ipc, jsonl, packed_batch, parquet, store,
+    xlsx,
+};
 
 /// The column that `include_paths` adds.
 const PATH: &str = "path";
@@ -180,6 +183,11 @@ impl Table {
         let pieces = self.reader.read_pruned(&pruning.files(listing), Arc::clone(&schema), batch_bytes, pruning);
         let partitioned = self.partitioned.clone();
         let includes_paths = self.includes_paths;
+        let leaves_text_packed = pruning.leaves_text_packed;
+        let is_packed = move |column: &ArrayRef, field: &Field| {
+            let texts = column.as_dictionary_opt::<Int32Type>().map(|packed| packed.values().data_type());
+            leaves_text_packed && field.data_type().is_string() && texts == Some(field.data_type())
+        };
         let has_rows = |piece: &Result<Piece>| !matches!(piece, Ok((_, rows)) if rows.num_rows() == 0);
         Box::new(pieces.filter(has_rows).map(move |piece| {
             let (file, rows) = piece?;
@@ -189,6 +197,7 @@ impl Table {
             *position = positions.end;
 
             let columns = schema.fields().iter().map(|field| match rows.column_by_name(field.name()) {
+                Some(column) if is_packed(column, field) => Ok(Arc::clone(column)),
                 Some(column) => columns::convert(column, field).map_err(|reason| Error::invalid(&file.path, reason)),
                 None if field.name() == KEY => {
                     Ok(Arc::new(UInt64Array::from_iter_values(positions.clone().map(|row| file.key(row)))) as ArrayRef)
@@ -204,7 +213,7 @@ impl Table {
                 }
                 None => Ok(new_null_array(field.data_type(), rows.num_rows())),
             });
-            Ok(batch(&schema, columns.collect::<Result<_>>()?, rows.num_rows()))
+            Ok(packed_batch(&schema, columns.collect::<Result<_>>()?, rows.num_rows()))
         }))
     }
 }

@@ -77,6 +77,15 @@ fn a_group_s_correlation_survives_large_values_that_lie_close() {
 }
 
 #[test]
+fn quartiles_of_more_values_than_are_searched_in_memory_are_exact() {
+    // They share their first 32 bits, and each comes twice.
+    let values = (0..800_001).map(|row| 1.0 + f64::from(row * 11 % 800_001 / 2) / 2_f64.powi(40));
+    let found = rows(&table([("x", Arc::new(Float64Array::from_iter_values(values)) as ArrayRef)]).describe());
+    let steps = Vec::from_iter(found[3..].iter().map(|row| (row[1].float().unwrap() - 1.0) * 2_f64.powi(40)));
+    assert_eq!(steps, [0.0, 100_000.0, 200_000.0, 300_000.0, 400_000.0]);
+}
+
+#[test]
 fn results_have_ray_s_names_or_else_pandas_s() {
     let groups = || table([("k", ints([1])), ("n", ints([2]))]).with_column("s", lit("a")).group_by(["k"]);
     let named = |aggregates: &[Aggregate]| groups().aggregate(aggregates.to_vec()).columns().unwrap().join(" ");
