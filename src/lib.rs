@@ -31,6 +31,7 @@ pub mod io;
 mod pipeline;
 mod prompt;
 mod report;
+mod system;
 mod tasks;
 
 pub use arrow;

@@ -72,7 +72,9 @@ impl Lowering {
             }
         };
         let rows = scan.rows;
-        self.table(Arc::new(scan.in_batches_of(self.batch_bytes(wants))), rows)
+        // Other writers make row groups of a million rows, and two can be decoded at once only if there is room for one.
+        let (bytes, most) = (self.batch_bytes(wants), if wants.small_batches { 64 } else { 512 });
+        self.table(Arc::new(scan.in_batches_of(bytes, (self.options.memory() / 16 / bytes).min(most))), rows)
     }
 }
 

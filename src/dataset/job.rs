@@ -15,9 +15,10 @@ use datafusion::execution::SendableRecordBatchStream;
 use futures::StreamExt;
 
 use super::plan::Plan;
-use super::{Cancel, Progress, RunOptions, Stats, classes, journal_folder, system};
+use super::{Cancel, Progress, RunOptions, Stats, classes, journal_folder};
 use crate::engine::{Clock, Meter, Settings, Stage, journal, lock};
 use crate::io::Output;
+use crate::system;
 use crate::{Error, Result};
 
 const REPORT_EVERY: Duration = Duration::from_millis(100);

@@ -118,9 +118,9 @@ impl Lowering {
         Frame::scan(table)
     }
 
-    /// The size of a reader's batches. A sixteenth of the memory covers those that it and each operator have in hand.
+    /// The size of a reader's batches. A sixteenth of the memory holds 64, which is the most that one decodes ahead.
     pub(super) fn batch_bytes(&self, wants: Wants) -> usize {
-        (self.options.memory() / 128).clamp(1, if wants.small_batches { 64 << 10 } else { 1 << 20 })
+        (self.options.memory() / 1024).clamp(1, if wants.small_batches { 64 << 10 } else { 1 << 20 })
     }
 
     /// Fails on sampled types, so that the plan is made again without them. Work that is slow, or that has effects,

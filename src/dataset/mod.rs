@@ -40,7 +40,6 @@ mod sql;
 mod stage;
 mod stats;
 mod step;
-mod system;
 #[cfg(test)]
 mod tests;
 mod trial;

@@ -7,8 +7,9 @@ use std::thread;
 use forebay_models::{Device, DeviceChoice, Download};
 use tokio::sync::{oneshot, watch};
 
-use super::{Cluster, Stats, system};
+use super::{Cluster, Stats};
 use crate::io::Artifact;
+use crate::system;
 use crate::{Error, Result};
 
 /// Told how a job is going. It is called on the job's own threads, so it should be quick.

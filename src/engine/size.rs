@@ -19,7 +19,50 @@ pub(crate) fn column_bytes(column: &dyn Array) -> usize {
         DataType::BinaryView => fixed() + column.as_binary_view().total_buffer_bytes_used(),
         DataType::List(_) => list_bytes(column.as_list::<i32>()),
         DataType::LargeList(_) => list_bytes(column.as_list::<i64>()),
+        // As it will be once unpacked.
+        DataType::Dictionary(..) => {
+            let values = column.as_any_dictionary().values();
+            column.len() * column_bytes(values).div_ceil(values.len().max(1))
+        }
         DataType::Struct(_) => column.as_struct().columns().iter().map(|field| column_bytes(field)).sum(),
         _ => fixed(),
+    }
+}
+
+/// About the bytes of each row, for wherever rows are picked in such a way that the average says nothing of them.
+pub(crate) fn row_widths(batch: &RecordBatch) -> Vec<u32> {
+    let mut widths = vec![1; batch.num_rows()];
+    batch.columns().iter().for_each(|column| add_widths(&mut widths, column));
+    widths
+}
+
+fn add_widths(widths: &mut [u32], column: &dyn Array) {
+    fn add(widths: &mut [u32], more: impl Iterator<Item = usize>) {
+        widths.iter_mut().zip(more).for_each(|(width, more)| *width = width.saturating_add(more as u32));
+    }
+    fn add_spans<O: OffsetSizeTrait>(widths: &mut [u32], offsets: &[O], unit: usize) {
+        add(widths, offsets.windows(2).map(|span| size_of::<O>() + (span[1] - span[0]).as_usize() * unit));
+    }
+    let average = |values: &dyn Array| column_bytes(values).div_ceil(values.len().max(1));
+    match column.data_type() {
+        DataType::Utf8 => add_spans(widths, column.as_string::<i32>().value_offsets(), 1),
+        DataType::LargeUtf8 => add_spans(widths, column.as_string::<i64>().value_offsets(), 1),
+        DataType::Binary => add_spans(widths, column.as_binary::<i32>().value_offsets(), 1),
+        DataType::LargeBinary => add_spans(widths, column.as_binary::<i64>().value_offsets(), 1),
+        DataType::Utf8View => add(widths, column.as_string_view().lengths().map(|length| 16 + length as usize)),
+        DataType::BinaryView => add(widths, column.as_binary_view().lengths().map(|length| 16 + length as usize)),
+        DataType::List(_) => {
+            let list = column.as_list::<i32>();
+            add_spans(widths, list.value_offsets(), average(list.values()));
+        }
+        DataType::LargeList(_) => {
+            let list = column.as_list::<i64>();
+            add_spans(widths, list.value_offsets(), average(list.values()));
+        }
+        DataType::Struct(_) => column.as_struct().columns().iter().for_each(|field| add_widths(widths, field)),
+        _ => {
+            let more = average(column) as u32;
+            widths.iter_mut().for_each(|width| *width = width.saturating_add(more));
+        }
     }
 }

@@ -5,18 +5,18 @@
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::thread;
 
 use crossbeam_channel::{Sender, bounded, unbounded};
+
+use crate::system;
 
 /// One thread feeds the workers, and it cannot keep more than this many busy.
 const MAX_WORKERS: usize = 8;
 
 pub(crate) fn workers() -> usize {
-    // Asking reads several files of the cgroup.
-    static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
-    CORES.min(MAX_WORKERS)
+    system::cores().min(MAX_WORKERS)
 }
 
 pub(super) fn map_in_order<T: Send + 'static, U: Send + 'static>(

@@ -12,6 +12,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -469,3 +470,32 @@ def test_python_takes_pyicebergs_partition_spec_and_sort_order(lake):
     fb.from_arrow(rows[:3]).write_iceberg("db.t", **place, overwrite=True)
     assert by_id(lake.table().scan().to_arrow()) == rows[:3].to_pylist()
     assert fb.read_iceberg("db.t", **place, snapshot_id=table.current_snapshot().snapshot_id).count() == 50
+
+
+def test_a_large_file_is_read_in_parts_that_keep_their_order(lake):
+    noise = np.random.default_rng(0).integers(0, 2**63, (4, 400_000))
+    rows = pa.table({"id": np.arange(400_000)} | {f"noise {index}": values for index, values in enumerate(noise)})
+    lake.write(rows, "property.write.parquet.compression-codec=snappy")
+    assert [file.stat().st_size > 12 << 20 for file in lake.files()] == [True]
+    assert lake.read().equals(rows)
+    assert lake.read("WHERE id > 131000 AND id % 1000 = 0")["id"].to_pylist() == list(range(132_000, 400_000, 1000))
+
+
+def test_a_manifest_has_each_columns_bounds_and_counts(lake):
+    columns = {
+        "int": pa.array([-7, 300, None], pa.int32()),
+        "float": [2.5, -1.0, float("nan")],
+        "text": ["Łódź", "Oslo", None],
+        "day": [date(1969, 1, 1), date(2030, 5, 6), None],
+        **{
+            f"decimal {size}": pa.array([Decimal("-2.56"), Decimal("1.28"), None], pa.decimal128(size, 2))
+            for size in (5, 15, 30)
+        },
+    }
+    lake.write(columns)
+    [found] = lake.table().inspect.files()["readable_metrics"].to_pylist()
+    for name, values in pa.table(columns).to_pydict().items():
+        bounds = (found[name]["lower_bound"], found[name]["upper_bound"])
+        counts = (found[name]["value_count"], found[name]["null_value_count"], found[name]["nan_value_count"])
+        assert bounds == (min(values[:2]), max(values[:2])), name
+        assert counts == ((3, 0, 1) if name == "float" else (3, 1, None)), name

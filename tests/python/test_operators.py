@@ -31,7 +31,11 @@ def data(tmp_path_factory):
     (folder / "visits").mkdir()
     pq.write_table(visits[:60_000], folder / "visits/0.parquet", row_group_size=25_000)
     pq.write_table(visits[60_000:], folder / "visits/1.parquet", use_dictionary=False)
-    rooms = {"key": np.arange(600), "room": gappy(random.integers(0, 500, 600)), "rate": gappy(random.random(600) * 999)}
+    rooms = {
+        "key": np.arange(600),
+        "room": gappy(random.integers(0, 500, 600)),
+        "rate": gappy(random.random(600) * 999),
+    }
     pq.write_table(pa.table(rooms), folder / "rooms.parquet")
     return folder
 
@@ -66,6 +70,12 @@ QUERIES = {
         FROM VISITS v FULL JOIN ROOMS r USING (room) WHERE room > 5 OR r.room IS NULL""",
     "groups of an outer join": """SELECT room, count(r.room) FROM VISITS v FULL JOIN ROOMS r USING (room)
         FULL JOIN (SELECT DISTINCT room + 150 AS room FROM ROOMS) s USING (room) GROUP BY room""",
+    "conditions on an outer join": """SELECT count(*) FILTER (WHERE r.room IS NULL), count(*) FILTER (WHERE room IS NULL),
+        count(*) FILTER (WHERE id % 3) FROM VISITS v FULL JOIN ROOMS r USING (room) GROUP BY late""",
+    "distinct from": """SELECT id, late IS DISTINCT FROM true AND room > 9, paid > 9 AND late IS NOT DISTINCT FROM NULL OR room > 9,
+        NOT late IS DISTINCT FROM false AND room > 9 FROM VISITS""",
+    "sets": """SELECT room FROM VISITS WHERE room IN (SELECT DISTINCT room FROM ROOMS) UNION SELECT key FROM ROOMS
+        EXCEPT SELECT room FROM VISITS v WHERE EXISTS (SELECT DISTINCT rate FROM ROOMS r WHERE r.key = v.room * 9)""",
     "ranks": """SELECT id, rank() OVER w, dense_rank() OVER w, row_number() OVER (PARTITION BY guest ORDER BY id DESC)
         FROM VISITS WINDOW w AS (PARTITION BY town, late ORDER BY paid DESC)""",
     "a frame of rows": windows("PARTITION BY room ORDER BY id ROWS 3 PRECEDING"),
@@ -114,3 +124,10 @@ def test_a_join_may_keep_only_its_right_side(forebay, data, tmp_path, kind):
 @pytest.mark.parametrize("name", ["many keys with text", "FULL join", "ranks"])
 def test_the_rows_are_the_same_in_little_memory(forebay, data, tmp_path, name):
     check(forebay, data, tmp_path, QUERIES[name], QUERIES[name], "--memory-limit", "4MB")
+
+
+@pytest.mark.parametrize("limit", ["1GB", "1MB"])
+def test_distinct_rows_keep_their_order(forebay, data, tmp_path, limit):
+    forebay("sql", f"SELECT DISTINCT guest FROM '{data}/visits'", "-o", "out.parquet", "--memory-limit", limit)
+    guests = pq.read_table(data / "visits")["guest"].to_pylist()
+    assert pq.read_table(tmp_path / "out.parquet")["guest"].to_pylist() == list(dict.fromkeys(guests))

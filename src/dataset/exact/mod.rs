@@ -18,13 +18,14 @@ use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::{merge_schema, split_conjunction};
 use datafusion::logical_expr::{
-    AggregateUDF, Distinct, Expr, ExprFunctionExt, ExprSchemable, LogicalPlan, Operator, Projection, Volatility,
+    AggregateUDF, Distinct, Expr, ExprFunctionExt, ExprSchemable, LogicalPlan, Operator, Projection, Volatility, cast,
     create_udaf,
 };
 use datafusion::optimizer::AnalyzerRule;
 
 use self::kernel::Kernel;
 pub(super) use self::kernel::{from_rank, rank, settled};
+use super::ops::distinct_rows;
 use super::ops::ends::End;
 
 /// Runs once the types are settled.
@@ -88,6 +89,10 @@ fn rewrite(plan: LogicalPlan) -> Result<LogicalPlan> {
         LogicalPlan::Join(join) => {
             join.on.iter_mut().flat_map(|(left, right)| [left, right]).for_each(|key| types.settle(key));
         }
+        // A subquery that refers to its outer query can become a join only if it has none of our stages.
+        LogicalPlan::Distinct(Distinct::All(input)) if input.all_out_ref_exprs().is_empty() => {
+            return Ok(distinct_rows(input)?);
+        }
         LogicalPlan::Distinct(Distinct::All(input)) => {
             let floats = input.schema().fields().iter().map(|field| field.data_type().is_floating());
             let kernels = floats.map(|is_float| is_float.then_some(Kernel::Settle)).collect();
@@ -130,6 +135,11 @@ impl Types<'_> {
 
         // DataFusion can turn a correlated subquery into a join only if it sees the bare columns.
         let is_correlated = expression.contains_outer();
+        if let Expr::AggregateFunction(call) = &mut expression
+            && let Some(filter) = call.params.filter.as_deref_mut().filter(|it| self.of(it) != DataType::Boolean)
+        {
+            *filter = cast(std::mem::take(filter), DataType::Boolean);
+        }
         match &mut expression {
             Expr::BinaryExpr(pair) => match pair.op {
                 Plus | Minus | Multiply if self.of(&pair.left).is_integer() && self.of(&pair.right).is_integer() => {

@@ -16,9 +16,10 @@ use self::physical::InferenceExec;
 use super::cluster::Remote;
 use super::node::{self, Node, Operation};
 use super::stage::wider_schema;
-use super::{Cluster, Progress, RunOptions, system};
+use super::{Cluster, Progress, RunOptions};
 use crate::engine::{Meter, Pool, Settings};
 use crate::io::HIDDEN;
+use crate::system;
 use crate::tasks::{Loaded, Loading, Model};
 use crate::{Error, Result};
 

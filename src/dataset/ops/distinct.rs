@@ -11,7 +11,7 @@ use arrow::compute::{cast, filter, filter_record_batch, take_record_batch};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt64Type};
 use arrow::row::{OwnedRow, RowConverter, SortField};
 use datafusion::execution::memory_pool::MemoryReservation;
-use datafusion::logical_expr::EmitTo;
+use datafusion::logical_expr::{EmitTo, Expr, LogicalPlan, ident};
 use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
@@ -43,6 +43,18 @@ impl Frame {
         let stage = Distinct(keys.cloned().collect());
         self.unpartitioned()?.through(stage)
     }
+}
+
+/// What stands in for SQL's `DISTINCT` over `input`. As an aggregate, it would lose the order of the rows.
+pub(in crate::dataset) fn distinct_rows(input: &LogicalPlan) -> Result<LogicalPlan> {
+    // Two of the columns may differ only in their tables.
+    let (mut numbered, mut named) = (Vec::new(), Vec::new());
+    for (place, column) in input.schema().columns().into_iter().enumerate() {
+        let number = format!("distinct column {place}");
+        named.push(ident(&number).alias_qualified(column.relation.clone(), column.name.clone()));
+        numbered.push(Expr::Column(column).alias(number));
+    }
+    Ok(Frame::new(input.clone()).project(numbered)?.distinct(&[])?.project(named)?.plan)
 }
 
 #[derive(Debug)]

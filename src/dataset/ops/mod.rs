@@ -21,6 +21,7 @@ mod tests;
 pub(super) use self::aggregate::Aggregation;
 pub use self::aggregate::GroupBy;
 pub use self::combine::{Join, JoinKind};
+pub(super) use self::distinct::distinct_rows;
 pub use self::melt::Melt;
 pub use self::partition::Partitioning;
 pub use self::resample::Resample;

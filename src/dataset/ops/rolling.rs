@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Float64Array, PrimitiveArray, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, Float64Array, PrimitiveArray, RecordBatch};
 use arrow::compute::cast;
 use arrow::datatypes::{
     ArrowNativeTypeOp, ArrowPrimitiveType, DataType, Decimal128Type, Field, Float64Type, Int64Type, Schema, SchemaRef,
@@ -141,16 +141,18 @@ impl Roll {
         match &self.reach {
             Reach::Rows(most) => Ok((1..=batch.num_rows()).map(|row| (rows_before + row).min(*most)).collect()),
             Reach::Time { on, times, ticks: reach } => {
-                let timeless = || Error::Invalid(format!("a row has no time in {on:?}. Filter such rows out first."));
-                let length = |time: Option<i64>| {
-                    let time = time.ok_or_else(timeless)?;
+                let times = ticks(&batch[on.as_str()], times)?;
+                if times.null_count() > 0 {
+                    return Err(Error::Invalid(format!("a row has no time in {on:?}. Filter such rows out first.")));
+                }
+                let length = |&time: &i64| {
                     while recent.front().is_some_and(|oldest| time.abs_diff(*oldest) >= *reach) {
                         recent.pop_front();
                     }
                     recent.push_back(time);
-                    Ok(recent.len())
+                    recent.len()
                 };
-                ticks(&batch[on.as_str()], times)?.iter().map(length).collect()
+                Ok(times.values().iter().map(length).collect())
             }
         }
     }

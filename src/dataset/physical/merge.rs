@@ -6,7 +6,7 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use arrow::array::{BinaryArray, RecordBatch, UInt32Array};
+use arrow::array::{Array, BinaryArray, RecordBatch, UInt32Array};
 use arrow::compute::{concat_batches, take};
 use arrow::row::RowConverter;
 
@@ -15,7 +15,7 @@ use super::ranking::rank;
 use super::spill::{owned, without_spare_text};
 use crate::Result;
 use crate::dataset::stage::new_batch;
-use crate::engine::data_bytes;
+use crate::engine::row_widths;
 use crate::io::try_map_in_order;
 
 /// The columns that rows are sorted by.
@@ -27,24 +27,42 @@ pub(super) struct Keys {
 /// A batch with each row's keys as bytes that compare as the rows should.
 pub(super) struct Keyed {
     pub(super) batch: RecordBatch,
-    pub(super) keys: BinaryArray,
+    keys: BinaryArray,
+    /// Zero, then the bytes of the rows up to each.
+    ends: Vec<u64>,
+}
+
+impl Keyed {
+    /// In bytes.
+    pub(super) fn size(&self) -> usize {
+        self.batch.get_array_memory_size() + self.keys.get_array_memory_size() + size_of_val(&self.ends[..])
+    }
 }
 
 impl Keys {
     pub(super) fn encode(&self, batch: RecordBatch) -> Result<Keyed> {
+        let (mut ends, mut end) = (vec![0], 0);
+        ends.extend(row_widths(&batch).into_iter().map(|width| {
+            end += u64::from(width);
+            end
+        }));
+        Ok(Keyed { keys: self.of(&batch)?, batch, ends })
+    }
+
+    fn of(&self, batch: &RecordBatch) -> Result<BinaryArray> {
         let columns = Vec::from_iter(self.columns.iter().map(|&column| Arc::clone(batch.column(column))));
-        Ok(Keyed { keys: self.converter.convert_columns(&columns)?.try_into_binary()?, batch })
+        Ok(self.converter.convert_columns(&columns)?.try_into_binary()?)
     }
 
     /// The first `fetch` rows of one or more batches, in order. Copying them together first is quick, and brings them
     /// into the cache.
     pub(super) fn sorted(&self, batches: &[RecordBatch], fetch: usize) -> Result<RecordBatch> {
-        let Keyed { batch, keys } = self.encode(concat_batches(batches[0].schema_ref(), batches)?)?;
-        let order = rank(&keys, fetch);
-        if order.len() == batch.num_rows() && order.is_sorted() {
-            return owned(&batch);
+        let batch = concat_batches(batches[0].schema_ref(), batches)?;
+        let keys = self.of(&batch)?;
+        if keys.iter().is_sorted() {
+            return owned(&batch.slice(0, fetch.min(batch.num_rows())));
         }
-        let order = UInt32Array::from(order);
+        let order = UInt32Array::from(rank(&keys, fetch));
         let columns = batch.columns().iter().map(|column| take(column, &order, None).map(without_spare_text));
         new_batch(batch.schema_ref(), columns.collect::<Result<_, _>>()?, order.len())
     }
@@ -53,8 +71,6 @@ impl Keys {
 /// The unread part of a sorted run.
 pub(super) struct Run {
     current: Keyed,
-    /// The size of an average row of it.
-    row_bytes: usize,
     row: usize,
     /// The batches that follow, if any may.
     rest: Option<Rows>,
@@ -62,8 +78,7 @@ pub(super) struct Run {
 
 impl Run {
     pub(super) fn new(first: Keyed, rest: Option<Rows>) -> Self {
-        let row_bytes = data_bytes(&first.batch) / first.batch.num_rows().max(1) + 1;
-        Self { current: first, row_bytes, row: 0, rest }
+        Self { current: first, row: 0, rest }
     }
 
     fn key(&self, row: usize) -> &[u8] {
@@ -74,17 +89,22 @@ impl Run {
         self.current.batch.num_rows()
     }
 
+    /// Of the unread rows before `end`.
+    fn bytes_until(&self, end: usize) -> usize {
+        (self.current.ends[end] - self.current.ends[self.row]) as usize
+    }
+
     /// The row that lies `bytes` ahead or ends the batch, and so bounds a cut. None if the run ends before it.
     fn horizon(&self, bytes: usize) -> Option<usize> {
-        let row = self.row + bytes / self.row_bytes;
+        let row = self.end_of(|row| self.bytes_until(row + 1) < bytes);
         (row < self.len() || self.rest.is_some()).then(|| row.min(self.len() - 1))
     }
 
-    /// The end of the unread rows whose keys pass a test. It gallops, since most cuts take few rows from a run.
-    fn end_of(&self, passes: impl Fn(&[u8]) -> bool) -> usize {
+    /// The end of the unread rows that pass a test. It gallops, since most cuts take few rows from a run.
+    fn end_of(&self, passes: impl Fn(usize) -> bool) -> usize {
         let (mut end, mut step, mut is_growing) = (self.row, 1, true);
         while step > 0 {
-            let advances = end + step <= self.len() && passes(self.key(end + step - 1));
+            let advances = end + step <= self.len() && passes(end + step - 1);
             end += if advances { step } else { 0 };
             is_growing &= advances;
             step = if is_growing { 2 * step } else { step / 2 };
@@ -131,7 +151,7 @@ impl Cutter {
         }
         let ends = loop {
             let ends = self.ends();
-            let bytes: usize = self.runs.iter().zip(&ends).map(|(run, end)| (end - run.row) * run.row_bytes).sum();
+            let bytes: usize = self.runs.iter().zip(&ends).map(|(run, &end)| run.bytes_until(end)).sum();
             if bytes > self.batch_bytes * 3 / 2 && self.reach > 1 {
                 self.reach /= 2;
                 continue;
@@ -159,9 +179,9 @@ impl Cutter {
         });
         let Some((bound, first, row)) = horizons.min() else { return self.runs.iter().map(Run::len).collect() };
         let end = |(index, run): (usize, &Run)| match index.cmp(&first) {
-            Ordering::Less => run.end_of(|key| key <= bound),
+            Ordering::Less => run.end_of(|row| run.key(row) <= bound),
             Ordering::Equal => row + 1,
-            Ordering::Greater => run.end_of(|key| key < bound),
+            Ordering::Greater => run.end_of(|row| run.key(row) < bound),
         };
         self.runs.iter().enumerate().map(end).collect()
     }

@@ -1,8 +1,9 @@
-//! Spreads filters, projections, sorts and aggregates over the cores.
+//! Puts a finished plan's filters, projections, sorts and aggregates on all cores.
 //!
-//! An aggregate's ordered input is cut into runs of batches. Each run is aggregated on some thread, and the partial
-//! results are merged in the order of their runs. The cuts depend on the rows alone, so `first`, the order of groups
-//! and the last digit of a sum are the same on any number of cores. Each thread holds one run.
+//! An aggregate's ordered input is cut into [runs] of batches. Each run is aggregated on some thread, and the partial
+//! results are merged in the order of their runs: by [`grouping`] for one set of keys, and otherwise by DataFusion. The
+//! cuts depend on the rows alone, so `first`, the order of groups and the last digit of a sum are the same on any number
+//! of cores. Each thread holds one run.
 
 use std::sync::Arc;
 

@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, RecordBatch};
+use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, SchemaRef};
 use arrow::row::{RowConverter, SortField};
 use datafusion::execution::memory_pool::MemoryReservation;
@@ -153,7 +153,7 @@ struct InMemory {
 impl InMemory {
     fn push(&mut self, run: Keyed) {
         self.rows += run.batch.num_rows();
-        self.bytes += run.batch.get_array_memory_size() + run.keys.get_array_memory_size();
+        self.bytes += run.size();
         self.runs.push(Run::new(run, None));
     }
 

@@ -110,6 +110,9 @@ impl Spill {
         let fault = |error| spill.fault(error);
         let mut writer = StreamWriter::try_new_buffered(spill.0.inner().as_file(), schema).map_err(fault)?;
         for batch in rows {
+            if context.is_abandoned() {
+                return Err(Error::Cancelled);
+            }
             writer.write(&batch?).map_err(fault)?;
         }
         writer.finish().and_then(|()| writer.flush()).map_err(fault)?;

@@ -127,7 +127,7 @@ impl VisitorMut for Translate<'_> {
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         let translated = match expr {
-            Expr::Function(call) => set_apart(&mut call.args, self.0)
+            Expr::Function(call) => set_apart(call, self.0)
                 .and_then(|()| expand(call))
                 .map(|expanded| expanded.into_iter().for_each(|new| *expr = new)),
             Expr::Cast { expr: value, data_type, .. } if is_whole(data_type) => {

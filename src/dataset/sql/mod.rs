@@ -12,6 +12,7 @@ mod habits;
 mod mentions;
 mod mistakes;
 mod parameters;
+mod precedence;
 mod relations;
 mod syntax;
 #[cfg(test)]

@@ -12,6 +12,7 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 
+use super::precedence;
 use crate::{Error, Result};
 
 const ONLY_QUERIES: &str = "only a query can be run: SELECT, or DESCRIBE before one. To save its result, give -o.";
@@ -49,8 +50,9 @@ impl Text {
 
     pub(super) fn expression(&self) -> Result<Expr> {
         let mut parser = parser(self.tokens.clone());
-        let expression = parser.parse_expr().map_err(unreadable)?;
+        let mut expression = parser.parse_expr().map_err(unreadable)?;
         parser.expect_token(&Token::EOF).map_err(unreadable)?;
+        precedence::mend(&mut expression);
         check(&expression)?;
         Ok(expression)
     }
@@ -70,11 +72,12 @@ impl Text {
         }
         let tokens = with_implied_selects(&tokens);
         let statements = parser(tokens).parse_statements().map_err(unreadable)?;
-        let statement = match <[_; 1]>::try_from(statements) {
+        let mut statement = match <[_; 1]>::try_from(statements) {
             Ok([statement]) => statement,
             Err(none) if none.is_empty() => return Err(Error::Invalid("the query is empty".into())),
             Err(_) => return Err(Error::Invalid("give one query at a time. WITH names a step of it.".into())),
         };
+        precedence::mend(&mut statement);
         check(&statement)?;
         Ok(statement)
     }

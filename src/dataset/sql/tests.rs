@@ -94,6 +94,8 @@ fn an_outer_join_with_using_gives_the_key_of_either_side() {
         ("SELECT k, count(*) AS n FROM '@z.csv' FULL JOIN '@a.csv' USING (k) GROUP BY k ORDER BY k", "k,n 1,1 2,1 3,1"),
         ("SELECT z.k, a.k FROM '@z.csv' FULL JOIN '@a.csv' USING (k) ORDER BY 1", "k,k_1 1, 2,2 ,3"),
         ("SELECT k FROM '@z.csv' JOIN '@a.csv' USING (k) WHERE k > 1", "k 2"),
+        ("SELECT k FROM '@z.csv' FULL JOIN '@a.csv' USING (k) ORDER BY z.k DESC", "k 2 1 3"),
+        ("SELECT k FROM '@z.csv' FULL JOIN '@a.csv' USING (k) ORDER BY k DESC", "k 3 2 1"),
         ("SELECT k + 1 AS n, z.k FROM '@z.csv' FULL JOIN '@a.csv' USING (k) ORDER BY 1", "n,k 2,1 3,2 4,"),
         ("SELECT k AS n, a.* FROM '@z.csv' FULL JOIN '@a.csv' USING (k) ORDER BY 1", "n,k,y 1,, 2,2,200 3,3,300"),
     ] {

@@ -2,8 +2,9 @@
 //!
 //! A bare name or `*` should give the key of whichever side has the row, and `a.k` that side's own. DataFusion takes a
 //! bare name for one side's, or refuses it. So each key that an outer join pads is merged right above the join, and its
-//! own values ride along for the uses that name its table. Those are known by their spans, which the others lack.
+//! own values ride along for the uses that name its table. Those are found in the text by their spans.
 
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
@@ -12,8 +13,8 @@ use datafusion::error::DataFusionError;
 use datafusion::functions::core::coalesce;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Projection};
-use datafusion::sql::sqlparser::ast::{self, FunctionArguments, visit_expressions_mut};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Projection, Sort};
+use datafusion::sql::sqlparser::ast::{self, visit_expressions_mut};
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 
 use super::habits::fill;
@@ -37,8 +38,8 @@ pub(super) fn mend(error: &DataFusionError, text: &mut Text) -> Option<()> {
 }
 
 /// Makes `count(a.k)` another call than `count(k)`, which DataFusion would compute only once for both.
-pub(super) fn set_apart(arguments: &mut FunctionArguments, text: &Text) -> crate::Result<()> {
-    let visited = visit_expressions_mut(arguments, |part| {
+pub(super) fn set_apart(call: &mut ast::Function, text: &Text) -> crate::Result<()> {
+    let visited = visit_expressions_mut(call, |part| {
         if let ast::Expr::CompoundIdentifier(names) = part
             && names.last().is_some_and(|name| name.span.end.line > 0 && joins_using(text, &name.value) > 0)
         {
@@ -87,11 +88,16 @@ fn own(key: &Column) -> Column {
 
 /// Gives a key its own values where it is written with its table, or comes from `a.*`.
 fn with_own_keys(node: LogicalPlan, text: &Text) -> Result<LogicalPlan> {
+    if let Some(sorted) = sorted_by_own_keys(&node, text)? {
+        return Ok(sorted);
+    }
     let (inputs, names) = (merge_schema(&node.inputs()), NamePreserver::new(&node));
-    let is_selection = matches!(node, LogicalPlan::Projection(_));
+    let (is_selection, is_sort) = (matches!(node, LogicalPlan::Projection(_)), matches!(node, LogicalPlan::Sort(_)));
     let rewritten = node.map_expressions(|whole| {
         let (name, is_selected) = (names.save(&whole), is_selection && matches!(whole, Expr::Column(_)));
-        let is_own = |key: &Column| key.spans().first().is_some() || (is_selected && is_starred(key, text));
+        let is_own = |key: &Column| {
+            has_table(key, text) || (is_selected && is_starred(key, text)) || (is_sort && is_sorted_by(key, text))
+        };
         let whole = whole.transform_up(|part| match &part {
             Expr::Column(key) if inputs.has_column(&own(key)) && is_own(key) => Ok(Transformed::yes(own(key).into())),
             _ => Ok(Transformed::no(part)),
@@ -99,6 +105,28 @@ fn with_own_keys(node: LogicalPlan, text: &Text) -> Result<LogicalPlan> {
         Ok(whole.update_data(|whole| name.restore(whole)))
     })?;
     Ok(rewritten.data)
+}
+
+/// In `SELECT k … ORDER BY a.k`, the selection has to keep the key's own values until they have been sorted by.
+fn sorted_by_own_keys(node: &LogicalPlan, text: &Text) -> Result<Option<LogicalPlan>> {
+    let LogicalPlan::Sort(sort) = node else { return Ok(None) };
+    let LogicalPlan::Projection(selection) = &*sort.input else { return Ok(None) };
+    let keys = sort.expr.iter().flat_map(|key| key.expr.column_refs()).filter(|key| is_sorted_by(key, text));
+    let is_dropped = |own: &Column| selection.input.schema().has_column(own) && !selection.schema.has_column(own);
+    let dropped = BTreeSet::from_iter(keys.map(own).filter(is_dropped));
+    if dropped.is_empty() {
+        return Ok(None);
+    }
+    let wider = selection.expr.iter().cloned().chain(dropped.into_iter().map(Expr::Column)).collect();
+    let input = LogicalPlan::Projection(Projection::try_new(wider, selection.input.clone())?).into();
+    let sorted = with_own_keys(LogicalPlan::Sort(Sort { input, ..sort.clone() }), text)?;
+    Ok(Some(LogicalPlan::Projection(Projection::new_from_schema(sorted.into(), selection.schema.clone()))))
+}
+
+/// Whether this use of a column is written with its table.
+fn has_table(key: &Column, text: &Text) -> bool {
+    let Some(end) = key.spans().first().map(|span| Location::new(span.end.line, span.end.column)) else { return false };
+    text.tokens.windows(2).any(|near| near[0].token == Token::Period && near[1].span.end == end)
 }
 
 /// If `plan` is a join with `USING`, the keys that it may fill with nulls, each with its merged value.
@@ -128,13 +156,21 @@ fn joins_using(text: &Text, name: &str) -> usize {
     lists.filter(names_it).count()
 }
 
-/// Whether the text has the table of `key`, a dot and a star.
 fn is_starred(key: &Column, text: &Text) -> bool {
+    follows_table(&text.tokens, key, |token| *token == Token::Mul)
+}
+
+/// Whether the last `ORDER BY` has the key with its table. There, a column that is also selected has lost its span.
+fn is_sorted_by(key: &Column, text: &Text) -> bool {
+    let start = text.tokens.iter().rposition(|token| is_word(&token.token, "order"));
+    start.is_some_and(|start| follows_table(&text.tokens[start..], key, |token| is_word(token, &key.name)))
+}
+
+/// Whether the table of `key` is written there, with a dot and then a token that `fits`.
+fn follows_table(tokens: &[TokenWithSpan], key: &Column, fits: impl Fn(&Token) -> bool) -> bool {
     let Some(table) = &key.relation else { return false };
-    let mut near = text.tokens.windows(3);
-    near.any(|near| {
-        is_word(&near[0].token, table.table()) && near[1].token == Token::Period && near[2].token == Token::Mul
-    })
+    let is_written = |near: &&[TokenWithSpan]| near[1].token == Token::Period && near[1].span.end.line > 0;
+    tokens.windows(3).filter(is_written).any(|near| is_word(&near[0].token, table.table()) && fits(&near[2].token))
 }
 
 fn is_word(token: &Token, name: &str) -> bool {

@@ -46,7 +46,7 @@ pub(super) enum Next {
 impl Calls {
     /// `cutter` is told the number of workers.
     pub(super) fn start(map: &Map, input: Rows, cutter: impl FnOnce(usize) -> Cutter, meter: &Meter) -> Result<Self> {
-        let workers = (map.start)(crate::dataset::system::cores()).map_err(|fault| map.failed(fault))?;
+        let workers = (map.start)(crate::system::cores()).map_err(|fault| map.failed(fault))?;
         let count = workers.concurrency().max(1);
         let (replies_out, replies) = bounded(PIECES_PER_WORKER * count);
         let calls = Self { workers, replies, oldest: None };

@@ -16,6 +16,7 @@ mod files;
 mod filter;
 mod layout;
 mod options;
+mod parts;
 mod read;
 mod records;
 mod snapshot;

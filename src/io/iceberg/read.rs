@@ -24,22 +24,17 @@ use iceberg::io::FileIO;
 use iceberg::metadata_columns::{RESERVED_COL_NAME_FILE, RESERVED_COL_NAME_POS};
 use iceberg::scan::FileScanTask;
 use iceberg::spec::{
-    DataFileFormat, ManifestContentType, ManifestFile, ManifestList, NestedFieldRef, SchemaRef as TableSchema,
-    Snapshot, TableMetadata,
+    ManifestContentType, ManifestFile, ManifestList, NestedFieldRef, SchemaRef as TableSchema, Snapshot, TableMetadata,
 };
 use iceberg::table::Table;
 use iceberg::{Result, Runtime, TableIdent};
+use tokio::sync::watch;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::{IcebergTable, catalog, columns, failed, filter, invalid, records, runtime, storage};
+use super::parts::{check_format, parts};
+use super::{IcebergTable, catalog, columns, explain, failed, filter, invalid, records, runtime, storage};
 use crate::io::source::MAX_BATCH_ROWS;
 use crate::io::{self, KEY, table, workers};
-
-/// A longer file is read in parts of this size, each with the row groups whose middles it holds.
-const PART_BYTES: u64 = 8 << 20;
-
-/// How many batches all the parts together may have decoded before their turn.
-const BATCHES_AHEAD: usize = 96;
 
 /// A table that has been found, held at one snapshot.
 #[derive(Clone)]
@@ -56,6 +51,8 @@ pub(crate) struct IcebergScan {
     /// The columns, then [`KEY`].
     schema: SchemaRef,
     batch_bytes: usize,
+    /// How many batches all the parts together may have decoded before their turn.
+    batches_ahead: usize,
 }
 
 impl fmt::Debug for IcebergScan {
@@ -70,8 +67,8 @@ impl IcebergScan {
         runtime().and_then(|runtime| runtime.block_on(Self::load(source))).map_err(failed(source))
     }
 
-    pub(crate) fn in_batches_of(self, batch_bytes: usize) -> Self {
-        Self { batch_bytes, ..self }
+    pub(crate) fn in_batches_of(self, batch_bytes: usize, batches_ahead: usize) -> Self {
+        Self { batch_bytes, batches_ahead, ..self }
     }
 
     /// It changes when the rows or the columns do.
@@ -100,7 +97,17 @@ impl IcebergScan {
         fields.push(Field::new(KEY, DataType::UInt64, false));
         let prunable = filter::prunable(&columns, &metadata)?.into();
         let (source, schema) = (Arc::new(source.clone()), Arc::new(Schema::new(fields)));
-        Ok(Self { source, metadata, io: version.io, snapshot, rows, prunable, schema, batch_bytes: 0 })
+        Ok(Self {
+            source,
+            metadata,
+            io: version.io,
+            snapshot,
+            rows,
+            prunable,
+            schema,
+            batch_bytes: 0,
+            batches_ahead: 0,
+        })
     }
 
     /// The table, on the runtime of the caller.
@@ -131,6 +138,7 @@ impl IcebergScan {
         let predicates = filters.iter().filter_map(|condition| filter::predicate(condition, &self.prunable));
         let scan = scan.with_filter(predicates.fold(Predicate::AlwaysTrue, Predicate::and)).with_concurrency_limit(16);
         let mut files: Vec<_> = scan.build()?.plan_files().await?.try_collect().await?;
+        files.iter().try_for_each(check_format)?;
         files.sort_by(|a, b| {
             a.data_sequence_number().cmp(&b.data_sequence_number()).then(a.data_file_path().cmp(b.data_file_path()))
         });
@@ -167,36 +175,6 @@ fn with_current_schema(table: &TableMetadata, current: &Snapshot) -> Result<(Arc
         .build();
     let builder = table.clone().into_builder(None).remove_snapshots(&[current.snapshot_id()]);
     Ok((builder.set_branch_snapshot(copy, "main")?.build()?.metadata.into(), Some(current.snapshot_id())))
-}
-
-/// The parts to read a file in. It refuses a file of another format. Where a file may lack a column that has a value all the same (the partition of
-/// an imported file, or a default), drops the filter on its rows, which would take the column for null.
-fn parts(file: &FileScanTask) -> Result<Vec<FileScanTask>> {
-    if file.data_file_format() != DataFileFormat::Parquet {
-        return Err(invalid(format!("only Parquet files can be read, and {} is not one", file.data_file_path())));
-    }
-    let has_defaults = file.schema().as_struct().fields().iter().any(|field| field.initial_default.is_some());
-    let predicate = file.predicate().filter(|_| file.name_mapping().is_none() && !has_defaults);
-    let part = |start: u64| {
-        FileScanTask::builder()
-            .with_data_file_path(file.data_file_path().into())
-            .with_data_file_format(file.data_file_format())
-            .with_file_size_in_bytes(file.file_size_in_bytes())
-            .with_start(start)
-            .with_length(PART_BYTES.min(file.file_size_in_bytes() - start))
-            .with_predicate(predicate.cloned())
-            .with_record_count(file.record_count())
-            .with_data_sequence_number(file.data_sequence_number())
-            .with_schema(file.schema_ref())
-            .with_project_field_ids(file.project_field_ids().into())
-            .with_deletes(file.deletes().into())
-            .with_partition(file.partition().cloned())
-            .with_partition_spec(file.partition_spec().cloned())
-            .with_name_mapping(file.name_mapping().cloned())
-            .with_case_sensitive(file.case_sensitive())
-            .build()
-    };
-    (0..file.file_size_in_bytes().max(1)).step_by(PART_BYTES as usize).map(part).collect()
 }
 
 #[async_trait]
@@ -258,27 +236,48 @@ impl PartitionStream for Rows {
             let reader =
                 rows.scan.table().map_err(rows.scan.fault())?.reader_builder().with_data_file_concurrency_limit(1);
             let reader = reader.with_batch_size(batch_rows).build();
-            let parts = files.iter().map(parts).collect::<Result<Vec<_>>>().map_err(rows.scan.fault())?;
-            let started = stream::iter(parts.into_iter().flatten())
-                .map(move |file| future::ready(rows.start(reader.clone(), file)));
-            Ok::<_, DataFusionError>(started.buffered(workers() + 1).flatten())
+            let failure = watch::Sender::new(None);
+            let (io, fault) = (rows.scan.io.clone(), rows.scan.fault());
+            let parts = stream::iter(files).then(move |file| parts(file, io.clone())).map_err(fault);
+            let parts = parts.map_ok(|parts| stream::iter(parts).map(Ok::<_, DataFusionError>)).try_flatten();
+            let started = parts.map_ok(move |part| {
+                future::ready(Ok::<_, DataFusionError>(rows.start(reader.clone(), part, failure.clone())))
+            });
+            Ok::<_, DataFusionError>(started.try_buffered(workers() + 1).try_flatten())
         });
         Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), batches.try_flatten()))
     }
 }
 
 impl Rows {
-    /// Decodes `file` on a task of its own.
-    fn start(&self, reader: ArrowReader, file: FileScanTask) -> SendableRecordBatchStream {
-        let mut stream = RecordBatchReceiverStream::builder(Arc::clone(&self.schema), BATCHES_AHEAD / (workers() + 1));
+    /// Decodes `file` on a task of its own. Parts share the loading of their delete files, and would wait for ever for one
+    /// that failed to load, so `failure` tells each part with deletes what has gone wrong in any other.
+    fn start(
+        &self,
+        reader: ArrowReader,
+        file: FileScanTask,
+        failure: watch::Sender<Option<String>>,
+    ) -> SendableRecordBatchStream {
+        let mut stream =
+            RecordBatchReceiverStream::builder(Arc::clone(&self.schema), self.scan.batches_ahead / (workers() + 1) + 1);
         let (sender, schema, fault) = (stream.tx(), Arc::clone(&self.schema), self.scan.fault());
         let seed = xxh3_64(file.data_file_path().rsplit('/').next().unwrap_or_default().as_bytes());
+        let (has_deletes, mut failed) = (!file.deletes().is_empty(), failure.subscribe());
         stream.spawn(async move {
             let mut batches = reader.read(stream::iter([Ok(file)]).boxed()).map_err(&fault)?.stream();
-            while let Some(batch) = batches.next().await {
-                let batch = batch.and_then(|batch| keyed(&batch, &schema, seed)).map_err(&fault);
-                let failed = batch.is_err();
-                if sender.send(batch).await.is_err() || failed {
+            loop {
+                let elsewhere = async { failed.wait_for(Option::is_some).await.ok()?.clone() };
+                let next = tokio::select! {
+                    biased;
+                    batch = batches.next() => batch,
+                    Some(cause) = elsewhere, if has_deletes => Some(Err(invalid(cause))),
+                };
+                let Some(batch) = next.map(|batch| keyed(&batch?, &schema, seed)) else { break };
+                let is_last = batch.is_err();
+                if is_last && has_deletes {
+                    failure.send_replace(batch.as_ref().err().map(explain));
+                }
+                if sender.send(batch.map_err(&fault)).await.is_err() || is_last {
                     break;
                 }
             }

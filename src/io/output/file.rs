@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use bytes::Bytes;
 use object_store::PutMode;
 
+use super::local::LocalFile;
 use super::staged::{Staged, folder_of};
 use super::{already_exists, commit_error, is_an_input};
 use crate::engine::lock;
@@ -52,7 +53,7 @@ impl OutputFile {
     fn begin(storage: &Storage, path: &Path, overwrite: bool) -> io::Result<Self> {
         let staged = matches!(storage, Storage::Local).then(|| Staged::begin(path, overwrite)).transpose()?;
         let file = match &staged {
-            Some(staged) => NewFile { body: Body::Local(staged.handle()?), written: 0 },
+            Some(staged) => NewFile { body: Body::Local(LocalFile::new(staged.handle()?)), written: 0 },
             None => NewFile::create(storage, path)?,
         };
         Ok(Self { path: path.into(), file, staged, overwrite })
@@ -71,10 +72,8 @@ impl OutputFile {
     }
 
     pub(super) fn finish(&mut self) -> io::Result<()> {
-        match self.staged.take() {
-            Some(staged) => staged.commit(),
-            None => self.file.finish(self.overwrite)?.map_or(Ok(()), Pending::wait),
-        }
+        self.file.finish(self.overwrite)?.map_or(Ok(()), Pending::wait)?;
+        self.staged.take().map_or(Ok(()), Staged::commit)
     }
 }
 
@@ -120,7 +119,7 @@ pub(super) struct NewFile {
 }
 
 enum Body {
-    Local(File),
+    Local(LocalFile),
     Object(Upload),
 }
 
@@ -128,7 +127,7 @@ impl NewFile {
     pub(super) fn create(storage: &Storage, path: &Path) -> io::Result<Self> {
         let body = match storage {
             Storage::Bucket(bucket) => Body::Object(Upload::new(bucket.clone(), path.into())),
-            _ => Body::Local(File::create_new(path)?),
+            _ => Body::Local(LocalFile::new(File::create_new(path)?)),
         };
         Ok(Self { body, written: 0 })
     }
@@ -136,7 +135,7 @@ impl NewFile {
     /// Makes the file durable. For an object, that is so once the request that this returns has ended.
     pub(super) fn finish(&mut self, overwrite: bool) -> io::Result<Option<Pending<()>>> {
         match &mut self.body {
-            Body::Local(file) => file.sync_all().map(|()| None),
+            Body::Local(file) => file.sync().map(|()| None),
             Body::Object(upload) => upload.finish(overwrite).map(Some),
         }
     }

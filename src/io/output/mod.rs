@@ -7,6 +7,7 @@
 mod file;
 mod folder;
 mod lines;
+mod local;
 mod options;
 mod parts;
 mod prefix;

@@ -22,7 +22,7 @@ pub(super) fn handle() -> io::Result<Handle> {
     if let Some((_, handle)) = started.as_ref().filter(|(process, _)| *process == std::process::id()) {
         return Ok(handle.clone());
     }
-    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+    let threads = crate::system::cores().min(MOST_THREADS);
     let runtime = Builder::new_multi_thread().worker_threads(threads).thread_name("network").enable_all().build()?;
     let handle = Box::leak(Box::new(runtime)).handle().clone();
     *started = Some((std::process::id(), handle.clone()));

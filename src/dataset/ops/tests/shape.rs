@@ -127,6 +127,23 @@ fn a_join_and_groups_far_larger_than_memory_finish() {
 }
 
 #[test]
+fn a_few_wide_rows_do_not_make_a_batch_large() {
+    let texts = |every: i64| -> ArrayRef {
+        Arc::new(StringArray::from_iter_values(
+            (0..20_000).map(|id| "x".repeat(if id % every == 0 { 50_000 } else { 1 })),
+        ))
+    };
+    let right = table([("k", ints(0..20_000)), ("s", texts(20_000))]);
+    let joined = table([("k", ints([0; 500]))]).join(right, Join::new(JoinKind::Inner, ["k"]));
+    let sorted = table([("s", texts(50))]).sort([SortKey::descending("s")]);
+    for (dataset, rows) in [(joined, 500), (sorted, 20_000)] {
+        let batches = dataset.collect(&limited(1 << 30)).unwrap();
+        assert_eq!(batches.iter().map(RecordBatch::num_rows).sum::<usize>(), rows);
+        assert!(batches.iter().all(|batch| crate::engine::data_bytes(batch) < 5 << 20));
+    }
+}
+
+#[test]
 fn columns_are_replaced_in_place_and_named_exactly_as_written() {
     let wide = table([("a.b", ints([1])), ("A b", ints([2])), ("c", ints([3]))]);
     let changed = wide.with_column("a.b", col("a.b") + col("A b")).with_column("d", "c * 2").drop_columns(["c"]);

@@ -20,15 +20,18 @@ use datafusion::physical_expr_common::datum::apply_cmp;
 
 use super::Join;
 use super::index::{Index, Probe};
-use crate::Result;
 use crate::dataset::physical::spill::without_spare_text;
-use crate::dataset::physical::{Rows, hashes, or_error};
+use crate::dataset::physical::{Context, Rows, hashes, or_error};
 use crate::dataset::stage::new_batch;
-use crate::engine::data_bytes;
+use crate::engine::{data_bytes, row_widths};
 use crate::io::try_map_in_order;
+use crate::{Error, Result};
 
 /// How many batches a thread makes before their turn.
 const BATCHES_AHEAD: usize = 2;
+
+/// What a pair of rows takes besides their values.
+const PAIR_BYTES: usize = 16;
 
 pub(super) struct Hashed {
     join: Arc<Join>,
@@ -38,12 +41,13 @@ pub(super) struct Hashed {
     /// Whether each right row has had a match, if the result depends on that.
     matched: Option<Vec<AtomicBool>>,
     output: SchemaRef,
-    batch_bytes: usize,
-    row_bytes: usize,
+    /// The bytes of each right row.
+    widths: Vec<u32>,
+    context: Context,
 }
 
 impl Hashed {
-    pub(super) fn new(join: &Arc<Join>, right: RecordBatch, output: SchemaRef, batch_bytes: usize) -> Result<Self> {
+    pub(super) fn new(join: &Arc<Join>, right: RecordBatch, output: SchemaRef, context: &Context) -> Result<Self> {
         use JoinType::{Full, Right, RightAnti, RightMark, RightSemi};
 
         let keys = evaluate(join.on.iter().map(|(_, key)| key), &right)?;
@@ -52,8 +56,8 @@ impl Hashed {
         let valid = nulls.fold(None, |valid, nulls| NullBuffer::union(valid.as_ref(), nulls.as_ref()));
         let matched = matches!(join.kind, Full | Right | RightAnti | RightMark | RightSemi)
             .then(|| (0..right.num_rows()).map(|_| AtomicBool::new(false)).collect());
-        let (index, row_bytes) = (Index::new(&hashes(&keys)?, valid.as_ref()), row_bytes(&right));
-        Ok(Self { join: Arc::clone(join), right, keys, index, matched, output, batch_bytes, row_bytes })
+        let (index, widths) = (Index::new(&hashes(&keys)?, valid.as_ref()), row_widths(&right));
+        Ok(Self { join: Arc::clone(join), right, keys, index, matched, output, widths, context: context.clone() })
     }
 
     pub(super) fn rows(self, left: Rows) -> Rows {
@@ -65,7 +69,8 @@ impl Hashed {
             let early = batches.by_ref().take(BATCHES_AHEAD).collect::<Result<Vec<_>>>()?;
             Ok(Box::new(early.into_iter().map(Ok).chain(batches)))
         });
-        let (rows, step) = (last.matched.as_ref().map_or(0, Vec::len), last.batch_bytes / last.row_bytes + 1);
+        let rows = last.matched.as_ref().map_or(0, Vec::len);
+        let step = rows / (data_bytes(&last.right) / last.context.run_bytes().max(1) + 1) + 1;
         let ending = (0..rows).step_by(step).map(move |start| last.ending(start..rows.min(start + step)));
         let batches = results.flat_map(or_error).chain(ending);
         Box::new(batches.filter(|batch| !matches!(batch, Ok(rows) if rows.num_rows() == 0)))
@@ -100,24 +105,28 @@ struct Lookup {
     keys: Vec<ArrayRef>,
     probe: Probe,
     matched: Vec<bool>,
-    /// The most pairs for one batch.
-    most: usize,
+    widths: Vec<u32>,
 }
 
 impl Lookup {
     fn new(hashed: Arc<Hashed>, left: RecordBatch) -> Result<Self> {
         let keys = evaluate(hashed.join.on.iter().map(|(key, _)| key), &left)?;
         let (probe, matched) = (hashed.index.probe(hashes(&keys)?), vec![false; left.num_rows()]);
-        let most = hashed.batch_bytes / (row_bytes(&left) + hashed.row_bytes) + 1;
-        Ok(Self { hashed, left, keys, probe, matched, most })
+        let widths = row_widths(&left);
+        Ok(Self { hashed, left, keys, probe, matched, widths })
     }
 
     fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
-        let (first, Hashed { join, output, .. }) = (self.probe.row, &*self.hashed);
+        let (first, Hashed { join, output, index, widths, context, .. }) = (self.probe.row, &*self.hashed);
         if first == self.left.num_rows() {
             return Ok(None);
         }
-        let candidates = self.probe.next_pairs(&self.hashed.index, self.most);
+        // A condition may turn down pair after pair for hours.
+        if context.is_abandoned() {
+            return Err(Error::Cancelled);
+        }
+        let cost = |left: usize, right: usize| self.widths[left] as usize + widths[right] as usize + PAIR_BYTES;
+        let candidates = self.probe.next_pairs(index, context.run_bytes(), cost);
         let (done, (left, right)) = (first..self.probe.row, self.matches(candidates)?);
         left.values().iter().for_each(|&row| self.matched[row as usize] = true);
         if let Some(matched) = &self.hashed.matched {
@@ -223,9 +232,4 @@ fn passing(pairs: (UInt32Array, UInt32Array), verdicts: ColumnarValue) -> Result
 
 fn evaluate<'a>(keys: impl Iterator<Item = &'a PhysicalExprRef>, rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
     Ok(keys.map(|key| key.evaluate(rows)?.into_array(rows.num_rows())).collect::<Result<_, _>>()?)
-}
-
-/// What an average row takes in a result, with its number.
-fn row_bytes(rows: &RecordBatch) -> usize {
-    data_bytes(rows) / rows.num_rows().max(1) + 8
 }

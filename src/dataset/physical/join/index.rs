@@ -59,18 +59,24 @@ pub(super) struct Probe {
 }
 
 impl Probe {
-    /// The next pairs of a probing row and an indexed one, in order. There are `most` at most, from no more rows.
-    pub(super) fn next_pairs(&mut self, index: &Index, most: usize) -> (Vec<u32>, Vec<u32>) {
-        let end = self.hashes.len().min(self.row + most);
-        let (mut probing, mut indexed) = (Vec::with_capacity(end - self.row), Vec::with_capacity(end - self.row));
-        while self.row < end {
+    /// The next pairs of a probing row and an indexed one, in order, until their `cost` has used up the `budget`.
+    pub(super) fn next_pairs(
+        &mut self,
+        index: &Index,
+        budget: usize,
+        cost: impl Fn(usize, usize) -> usize,
+    ) -> (Vec<u32>, Vec<u32>) {
+        let rows = self.hashes.len() - self.row;
+        let (mut probing, mut indexed, mut spent) = (Vec::with_capacity(rows), Vec::with_capacity(rows), 0);
+        while self.row < self.hashes.len() {
             let (tag, bucket) = (self.hashes[self.row] as u32, &mut self.buckets[self.row]);
             for (passed, entry) in (0..).zip(&index.entries[bucket.start as usize..bucket.end as usize]) {
                 if entry.tag == tag {
-                    if indexed.len() == most {
+                    if spent > budget {
                         bucket.start += passed;
                         return (probing, indexed);
                     }
+                    spent += cost(self.row, entry.row as usize);
                     probing.push(self.row as u32);
                     indexed.push(entry.row);
                 }

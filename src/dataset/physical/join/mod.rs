@@ -57,7 +57,7 @@ impl Join {
     fn run(self: &Arc<Self>, inputs: &[Arc<dyn ExecutionPlan>], output: SchemaRef, context: &Context) -> Result<Rows> {
         let (mut right, memory) = (context.read(&inputs[1])?, reserve("join", context));
         // The batches are copied into one, and get an index.
-        let cost = |batch: &RecordBatch| 2 * batch.get_array_memory_size() + 32 * batch.num_rows();
+        let cost = |batch: &RecordBatch| 2 * batch.get_array_memory_size() + 36 * batch.num_rows();
         let (held, is_all) = gather(&mut right, &memory, cost)?;
         if !is_all || !make_one_batch(&held) {
             drop(memory);
@@ -65,7 +65,7 @@ impl Join {
             let sides = [(context.read(&inputs[0])?, inputs[0].schema()), (right, inputs[1].schema())];
             return self.merged(sides, output, context);
         }
-        let hashed = Hashed::new(self, concat_batches(&inputs[1].schema(), &held)?, output, context.run_bytes())?;
+        let hashed = Hashed::new(self, concat_batches(&inputs[1].schema(), &held)?, output, context)?;
         Ok(Box::new(hashed.rows(context.read(&inputs[0])?).inspect(move |_| {
             let _held_until_the_end = &memory;
         })))

@@ -7,12 +7,15 @@ use std::{env, fs, thread};
 const MEBIBYTE: usize = 1 << 20;
 
 /// The standard library honours the affinity mask and the cgroup's quota. Slurm may enforce neither.
-pub(super) fn cores() -> usize {
-    let usable = thread::available_parallelism().map_or(1, usize::from);
-    slurm("SLURM_CPUS_PER_TASK").map_or(usable, |granted| granted.min(usable))
+pub(crate) fn cores() -> usize {
+    static CORES: LazyLock<usize> = LazyLock::new(|| {
+        let usable = thread::available_parallelism().map_or(1, usize::from);
+        slurm("SLURM_CPUS_PER_TASK").map_or(usable, |granted| granted.min(usable))
+    });
+    *CORES
 }
 
-pub(super) fn memory() -> usize {
+pub(crate) fn memory() -> usize {
     static MEMORY: LazyLock<usize> = LazyLock::new(find_memory);
     *MEMORY
 }
@@ -29,7 +32,7 @@ fn find_memory() -> usize {
 }
 
 /// The most resident memory that the process has had, on Linux.
-pub(super) fn peak_memory() -> Option<usize> {
+pub(crate) fn peak_memory() -> Option<usize> {
     kibibyte_field("/proc/self/status", "VmHWM:")
 }
 
