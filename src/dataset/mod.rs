@@ -22,6 +22,7 @@ mod inference;
 mod input;
 mod job;
 mod journal_folder;
+mod length;
 mod look;
 mod lower;
 mod memory;

@@ -8,9 +8,8 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::catalog::TableProvider;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::datasource::source_as_provider;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::{FetchType, LogicalPlan, SkipType};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, displayable, execute_stream};
@@ -23,6 +22,7 @@ use super::frame::Frame;
 use super::inference::{InferenceNode, Operator};
 use super::input::Input;
 use super::job::Earlier;
+use super::length::rows;
 use super::lower::{Found, Lowering, Wants, open};
 use super::node::extension;
 use super::physical::on_all_cores;
@@ -284,30 +284,6 @@ impl Drop for Plan {
             runtime.shutdown_timeout(Duration::from_secs(2));
         }
     }
-}
-
-/// The number of rows that `plan` gives or, unless it must be `exact`, an upper bound on it.
-pub(super) fn rows(plan: &LogicalPlan, lengths: &[(Arc<dyn TableProvider>, u64)], exact: bool) -> Option<u64> {
-    let below = || plan.inputs().into_iter().map(|input| rows(input, lengths, exact)).sum::<Option<u64>>();
-    let (rows, fetch) = match plan {
-        LogicalPlan::Limit(limit) => match (limit.get_skip_type(), limit.get_fetch_type()) {
-            (Ok(SkipType::Literal(skip)), Ok(FetchType::Literal(fetch))) => {
-                (below().map(|rows| rows.saturating_sub(skip as u64)), fetch)
-            }
-            _ => (None, None),
-        },
-        LogicalPlan::Sort(sort) => (below(), sort.fetch),
-        LogicalPlan::TableScan(scan) => {
-            let table = source_as_provider(&scan.source).ok()?;
-            let known = lengths.iter().find(|(other, _)| Arc::ptr_eq(other, &table));
-            (known.filter(|_| scan.filters.is_empty()).map(|&(_, rows)| rows), scan.fetch)
-        }
-        LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) | LogicalPlan::Union(_) => (below(), None),
-        _ if extension::<InferenceNode>(plan).is_some() => (below(), None),
-        _ if extension::<StageNode>(plan).is_some_and(|node| node.operator.row_for_row()) => (below(), None),
-        _ => (extension::<StageNode>(plan).and_then(|node| node.operator.most_rows()).filter(|_| !exact), None),
-    };
-    rows.into_iter().chain(fetch.filter(|_| rows.is_some() || !exact).map(|rows| rows as u64)).min()
 }
 
 /// All the rows of a small table.

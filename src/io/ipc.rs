@@ -1,11 +1,12 @@
 //! Reads Arrow IPC files and streams, and writes files.
 //!
-//! The format can only be read a stored batch at a time, so memory follows the largest batch in the file.
+//! The format can only be read a stored batch at a time, so memory follows the largest batch in the file. Small
+//! ones in a local file are read on all cores.
 
 use std::io::ErrorKind::{InvalidInput, UnexpectedEof};
 use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use arrow::array::{RecordBatch, RecordBatchReader, UInt64Array};
 use arrow::compute::{cast, take_record_batch};
@@ -17,9 +18,11 @@ use arrow::ipc::{root_as_footer, root_as_message};
 
 use super::listing::{InputFile, Listing};
 use super::output::Encoder;
+use super::parallel::map_in_order;
+use super::store::Content;
 use super::table::{self, Pieces, Reader, StoredColumns, Survey, each_file, flatten};
 use super::{CsvOptions, Error, Result, unpacked};
-use crate::engine::data_bytes;
+use crate::engine::{data_bytes, lock};
 
 const FILE_MAGIC: &[u8] = b"ARROW1";
 const STREAM_MAGIC: &[u8] = &[0xff; 4];
@@ -98,7 +101,11 @@ impl Reader for IpcReader {
             let mut columns: Vec<_> =
                 wanted.fields().iter().filter_map(|field| stored.index_of(field.name()).ok()).collect();
             columns.sort_unstable();
-            Ok(open(&input, Some(columns))?.flat_map(move |batch| {
+            let batches: Box<dyn Iterator<Item = _>> = match on_all_cores(&input, &columns, batch_bytes) {
+                Some(batches) => Box::new(batches),
+                None => Box::new(open(&input, Some(columns))?),
+            };
+            Ok(batches.flat_map(move |batch| {
                 let input = Arc::clone(&input);
                 flatten(batch.map_err(|error| unreadable(&input.path, error)).map(|batch| {
                     cut(batch, batch_bytes).map(move |rows| {
@@ -108,6 +115,29 @@ impl Reader for IpcReader {
             }))
         }))
     }
+}
+
+/// The stored batches, unless the file is a stream or an object, or holding one for each core would take much memory.
+fn on_all_cores(
+    input: &Arc<InputFile>,
+    columns: &[usize],
+    batch_bytes: usize,
+) -> Option<impl Iterator<Item = Result<RecordBatch, ArrowError>> + use<>> {
+    let file = input.open().ok().filter(|_| !matches!(input.content, Content::Object(_)))?;
+    let (input, columns, size) = (Arc::clone(input), columns.to_vec(), file.size());
+    let first = FileReader::try_new_buffered(file, Some(columns.clone())).ok()?;
+    let count = first.num_batches();
+    // Each reader holds the file's dictionaries, and is put back for the next batch.
+    let idle = (size <= (count * MOST_SLICES * batch_bytes) as u64).then(|| Mutex::new(vec![first]))?;
+    let batches = map_in_order(0..count, move |index| {
+        let another = || FileReader::try_new_buffered(input.open().map_err(io::Error::other)?, Some(columns.clone()));
+        let reader = lock(&idle).pop();
+        let mut reader = reader.map_or_else(another, Ok)?;
+        let batch = reader.set_index(index).and_then(|()| reader.next().transpose());
+        lock(&idle).push(reader);
+        batch
+    });
+    Some(batches.filter_map(Result::transpose))
 }
 
 /// The rows in pieces of about `batch_bytes`. Those of a large batch are copied, since a slice keeps all of it in memory.

@@ -34,7 +34,7 @@ use super::frame::Frame;
 use super::lower::Lowering;
 use super::physical::{Context, Rows};
 use super::stage::Stage;
-use super::{Dataset, SortKey, Step, plan};
+use super::{Dataset, SortKey, Step, length};
 use crate::engine::{Meter, lock};
 use crate::io::PARTITION;
 use crate::{Error, Result};
@@ -160,7 +160,7 @@ impl Function {
         Self {
             step: Arc::clone(step),
             meter,
-            rows_in: plan::rows(&input.plan, &found.lengths, false),
+            rows_in: length::rows(&input.plan, &found.lengths, false),
             follows_a_model: found.meters.iter().any(|meter| !meter.is_of_function),
             memory: lowering.options.memory(),
         }
