@@ -499,3 +499,16 @@ def test_a_manifest_has_each_columns_bounds_and_counts(lake):
         counts = (found[name]["value_count"], found[name]["null_value_count"], found[name]["nan_value_count"])
         assert bounds == (min(values[:2]), max(values[:2])), name
         assert counts == ((3, 0, 1) if name == "float" else (3, 1, None)), name
+
+
+def test_a_missing_delete_file_stops_the_job_whichever_part_of_a_file_asks_for_it(lake, monkeypatch):
+    noise = np.random.default_rng(0).integers(0, 2**63, (4, 400_000))
+    lake.write({f"noise {index}": values for index, values in enumerate(noise)})
+    [data] = lake.files()
+    key = pa.field("noise 0", pa.int64(), False, {"PARQUET:field_id": "1"})
+    deleted = pa.table([noise[0, :1]], schema=pa.schema([key]))
+    commit_deletes(lake.table(), deleted, monkeypatch, DataFileContent.EQUALITY_DELETES, equality_ids=[1])
+    [deletes] = set(lake.files()) - {data}
+    deletes.unlink()
+    for _ in range(8):
+        assert deletes.name in lake.forebay("sql", f"SELECT max(\"noise 1\") FROM '{TABLE}'", code=1).stderr
