@@ -4,7 +4,6 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::compute::cast;
 use arrow::datatypes::{Schema, SchemaRef};
 use arrow::error::ArrowError;
 use arrow::ipc::reader::StreamReader;
@@ -22,9 +21,9 @@ use xxhash_rust::xxh3::Xxh3;
 use super::frame::Frame;
 use super::lower::{Lowering, Wants};
 use super::physical::owned;
-use super::stage::new_batch;
+use super::stage::cast_batch;
 use super::{Dataset, Input, SortKey};
-use crate::engine::{data_bytes, lock};
+use crate::engine::{data_bytes, lock, slices};
 use crate::io::unpacked;
 use crate::{Error, Result};
 
@@ -144,13 +143,11 @@ impl PartitionStream for Slices {
         let batches = Arc::clone(&self.table.batches);
         let slices = (0..batches.len()).flat_map(move |index| {
             let batch = batches[index].clone();
-            let (rows, step) = (batch.num_rows(), (bytes * batch.num_rows() / data_bytes(&batch).max(1)).max(1));
-            (0..rows).step_by(step).map(move |start| batch.slice(start, step.min(rows - start)))
+            let step = (bytes * batch.num_rows() / data_bytes(&batch).max(1)).max(1);
+            slices(batch, step)
         });
         let slices = slices.map(move |slice| {
-            let columns =
-                slice.columns().iter().zip(schema.fields()).map(|(rows, field)| cast(rows, field.data_type()));
-            let slice = new_batch(&schema, columns.collect::<Result<_, _>>()?, slice.num_rows())?;
+            let slice = cast_batch(&slice, &schema)?;
             Ok(if copy { owned(&slice)? } else { slice })
         });
         Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.table.schema), futures::stream::iter(slices)))

@@ -4,6 +4,7 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::compute::cast;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::logical_expr::{Extension, LogicalPlan};
 use datafusion::physical_plan::ExecutionPlan;
@@ -63,6 +64,12 @@ pub(super) fn wider_batch(
     schema: &SchemaRef,
 ) -> Result<RecordBatch> {
     new_batch(schema, batch.columns().iter().cloned().chain(more).collect(), batch.num_rows())
+}
+
+/// `batch` with each column in the type that `schema` has in its place.
+pub(super) fn cast_batch(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let columns = batch.columns().iter().zip(schema.fields()).map(|(rows, field)| cast(rows, field.data_type()));
+    new_batch(schema, columns.collect::<Result<_, _>>()?, batch.num_rows())
 }
 
 /// A batch that keeps its length even with no columns.

@@ -41,7 +41,7 @@ pub use metrics::StageStats;
 pub(crate) use metrics::{Clock, Meter, Stage};
 pub use pool::Pool;
 pub(crate) use pool::{Columns, Settings};
-pub(crate) use size::{column_bytes, data_bytes, row_widths};
+pub(crate) use size::{column_bytes, data_bytes, row_widths, slices};
 pub use task::{Locating, Remote, Row, RowError, Task};
 pub use tolerance::MaxErrors;
 pub(crate) use tolerance::Tolerance;

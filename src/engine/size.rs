@@ -1,4 +1,4 @@
-//! How much memory rows take.
+//! How much memory rows take, and cutting them to size.
 
 use arrow::array::{Array, AsArray, GenericListArray, OffsetSizeTrait, RecordBatch};
 use arrow::datatypes::DataType;
@@ -6,6 +6,12 @@ use arrow::datatypes::DataType;
 /// The bytes of a batch's own rows, whatever else its buffers hold.
 pub(crate) fn data_bytes(batch: &RecordBatch) -> usize {
     batch.columns().iter().map(|column| column_bytes(column)).sum()
+}
+
+/// The same rows, `step` at a time and without a copy.
+pub(crate) fn slices(batch: RecordBatch, step: usize) -> impl Iterator<Item = RecordBatch> {
+    let rows = batch.num_rows();
+    (0..rows).step_by(step).map(move |start| batch.slice(start, step.min(rows - start)))
 }
 
 pub(crate) fn column_bytes(column: &dyn Array) -> usize {

@@ -25,6 +25,7 @@ use crate::dataset::frame::Frame;
 use crate::dataset::physical::{Context, Held, Rows, Sorter, or_error, reserve};
 use crate::dataset::stage::{Stage, new_batch, wider_batch, wider_schema};
 use crate::dataset::{Dataset, Step};
+use crate::engine::slices;
 
 /// The set finds its text by 32-bit offsets.
 const LARGEST_SET: usize = 1 << 30;
@@ -137,8 +138,7 @@ impl Seen {
 
         // The known keys go first, and have no position, so they hide their later rows and are then left out.
         let schema = Arc::clone(&numbered);
-        let known = (0..count).step_by(step).map(move |start| {
-            let slice = known.slice(start, step.min(count - start));
+        let known = slices(known, step).map(move |slice| {
             wider_batch(&slice, [Arc::new(UInt64Array::new_null(slice.num_rows())) as ArrayRef], &schema)
         });
         let later = number_rows(Box::new(rest.read()?.map(move |batch| keys_of(&batch?, &keys))), numbered, |row| row);

@@ -69,18 +69,21 @@ impl Frame {
         let moved = format!("{LABEL}ned");
         let mut columns = self.columns(|name| name != on);
         let filled = FillGaps { period: binning.period };
-        // An expression is worked out on all cores, and rows are grouped by small numbers faster than by times.
-        let functions = is_anchored.then(|| binning.functions()).transpose()?;
-        let bin = functions.as_ref().map(|[number, _]| number.call(vec![cast(ident(on), binning.times.clone())]));
-        self = if is_anchored { self } else { self.through(binning)? };
-        columns.extend([bin.unwrap_or_else(|| ident(LABEL)).alias(on), ident(on).alias(&moved)]);
+        let (bin, labels) = if is_anchored {
+            // An expression is worked out on all cores, and rows are grouped by small numbers faster than by times.
+            let [number, label] = binning.functions()?;
+            (number.call(vec![cast(ident(on), binning.times)]), vec![(on.clone(), label.call(vec![ident(on)]))])
+        } else {
+            self = self.through(binning)?;
+            (ident(LABEL), Vec::new())
+        };
+        columns.extend([bin.alias(on), ident(on).alias(&moved)]);
         let mut measures = measures;
         measures
             .iter_mut()
             .filter(|measure| &measure.column == on)
             .for_each(|measure| measure.column.clone_from(&moved));
-        let labels = functions.map(|[_, label]| (on.clone(), label.call(vec![ident(on)])));
-        let bins = self.project(columns)?.measure(keys, &measures)?.assign(Vec::from_iter(labels))?.through(filled)?;
+        let bins = self.project(columns)?.measure(keys, &measures)?.assign(labels)?.through(filled)?;
 
         let mut zeros = Vec::new();
         for measure in measures {

@@ -44,7 +44,7 @@ pub(in crate::dataset) struct Context {
 }
 
 impl Context {
-    /// The most rows that one thread works on at a time.
+    /// The bytes of rows that one thread works on at a time.
     pub(super) fn run_bytes(&self) -> usize {
         match self.task.memory_pool().memory_limit() {
             MemoryLimit::Finite(shared) => RUN_BYTES.min(shared / 128),

@@ -18,7 +18,7 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::{ExecutionPlan, displayable};
 
 use crate::Result;
-use crate::dataset::stage::new_batch;
+use crate::dataset::stage::cast_batch;
 use crate::io::packed_batch;
 
 #[derive(Clone)]
@@ -63,10 +63,7 @@ impl RowWise {
     }
 
     pub(super) fn apply(&self, batch: RecordBatch) -> Result<RecordBatch> {
-        let batch = self.apply_packed(batch)?;
-        let columns =
-            batch.columns().iter().zip(self.schema.fields()).map(|(rows, field)| cast(rows, field.data_type()));
-        new_batch(&self.schema, columns.collect::<Result<_, _>>()?, batch.num_rows())
+        cast_batch(&self.apply_packed(batch)?, &self.schema)
     }
 
     /// The same, but a column that came packed may still be.

@@ -14,7 +14,7 @@ use flate2::write::DeflateEncoder;
 
 use super::Encoder;
 use super::file::Shared;
-use crate::engine::data_bytes;
+use crate::engine::{data_bytes, slices};
 use crate::io::workers;
 
 /// About the most memory that the rows of a piece take.
@@ -89,7 +89,7 @@ impl Encoder for LinesEncoder {
             return if self.spelling.gzip && self.text.len() < PIECE_BYTES { Ok(()) } else { self.send(None) };
         }
         let step = rows.div_ceil(bytes.div_ceil(PIECE_BYTES)).max(1);
-        (0..rows).step_by(step).try_for_each(|start| self.send(Some(batch.slice(start, step.min(rows - start)))))
+        slices(batch.clone(), step).try_for_each(|rows| self.send(Some(rows)))
     }
 
     fn finish(&mut self) -> io::Result<()> {

@@ -17,7 +17,6 @@ use datafusion::physical_plan::aggregates::order::GroupOrdering;
 use super::dense::Distinct;
 use crate::Result;
 use crate::dataset::physical::Halves;
-use crate::dataset::stage::new_batch;
 
 /// The columns that an aggregate takes and gives. Each kind of batch starts with the keys.
 pub(super) struct Layout {
@@ -61,12 +60,6 @@ impl Layout {
         let fields = columns.iter().map(|column| Ok(Field::new("", column.data_type(&input)?, true)));
         let rows = Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?));
         Ok(Self { keys, columns, rows, states: partial.schema(), results: whole.schema(), functions })
-    }
-
-    /// The same rows, with no text packed in a dictionary.
-    pub(super) fn unpacked(&self, rows: &RecordBatch) -> Result<RecordBatch> {
-        let columns = (0..rows.num_columns()).map(|column| self.plain(rows.column(column), column));
-        new_batch(&self.rows, columns.collect::<Result<_>>()?, rows.num_rows())
     }
 
     fn plain(&self, values: &ArrayRef, column: usize) -> Result<ArrayRef> {

@@ -23,6 +23,8 @@ use super::parallel::runs;
 use super::row_wise::RowWise;
 use super::{Context, Halves, OrderedExec, Rows, each, reserve};
 use crate::Result;
+use crate::dataset::stage::cast_batch;
+use crate::engine::slices;
 use crate::io::try_map_in_order;
 
 /// The rows after which a run can tell whether summing it up pays.
@@ -60,7 +62,7 @@ fn sum_up(run: Vec<RecordBatch>, steps: &RowWise, layout: &Arc<Layout>) -> Resul
         rows += batch.num_rows();
         groups.add(&Piece::Rows(batch))?;
     }
-    let rest = run.map(|batch| layout.unpacked(&batch?)).collect::<Result<Vec<_>>>()?;
+    let rest = run.map(|batch| cast_batch(&batch?, &layout.rows)).collect::<Result<Vec<_>>>()?;
     let pieces = [Piece::States(groups.states()?), Piece::Rows(concat_batches(&layout.rows, &rest)?)];
     pieces.into_iter().filter(|piece| piece.batch().num_rows() > 0).map(|piece| Dealt::new(piece, layout)).collect()
 }
@@ -95,9 +97,5 @@ fn merge(
 /// The same rows, in batches no longer than DataFusion's own.
 fn in_slices(batches: impl Iterator<Item = Result<RecordBatch>> + Send + 'static, context: &Context) -> Rows {
     let step = context.task.session_config().batch_size();
-    let slices = move |batch: RecordBatch| {
-        let rows = batch.num_rows();
-        Vec::from_iter((0..rows).step_by(step).map(|start| batch.slice(start, step.min(rows - start))))
-    };
-    Box::new(batches.flat_map(move |batch| each(batch.map(slices))))
+    Box::new(batches.flat_map(move |batch| each(batch.map(|batch| slices(batch, step).collect()))))
 }
